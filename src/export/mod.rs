@@ -1,0 +1,243 @@
+//! The partitioned writer. It knows nothing of MongoDB.
+//!
+//! Rows go to staged files that no reader sees. One commit then publishes them, or they are removed.
+
+mod commit;
+mod drift;
+mod encoding;
+mod files;
+mod hive;
+mod lease;
+mod options;
+mod split;
+mod stage;
+mod swap;
+mod table;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+use self::commit::Journal;
+use self::files::{Files, Output};
+pub(crate) use self::hive::partition_name;
+use self::hive::{Existing, Folder};
+pub use self::options::parse_size;
+pub(crate) use self::options::{Format, WRITE_OPTIONS, WriteOptions};
+use self::split::Splitter;
+use self::stage::Stage;
+pub(crate) use self::table::ParquetTable;
+use crate::error::{Error, ErrorKind, Result, refuse};
+use crate::location::Location;
+use crate::mapping::map_leaves;
+use crate::report::{Written, WrittenPartition};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    /// There must be no data yet.
+    Create,
+    Append,
+    Overwrite,
+}
+
+pub(crate) struct PartitionColumn {
+    pub field: FieldRef,
+    /// Without one, the value comes with each row.
+    pub fixed: Option<ScalarValue>,
+}
+
+/// One write. Its input has the data columns, then the partition columns that are not fixed.
+pub(crate) struct Export {
+    pub target: Location,
+    pub single_file: bool,
+    pub partitioned_by: Vec<PartitionColumn>,
+    pub mode: Mode,
+    pub options: WriteOptions,
+    pub allow_empty_overwrite: bool,
+    pub threads: usize,
+}
+
+impl Export {
+    /// Stops and cleans up if `cancelled` resolves before the commit. Once begun, a commit is finished.
+    pub async fn run(self, input: SendableRecordBatchStream, cancelled: impl Future<Output = ()>) -> Result<Written> {
+        let place = self.target.to_string();
+        let outcome = async {
+            let schema = self.file_schema(&input.schema())?;
+            let stage =
+                Stage::begin(if self.single_file { self.target.parent()? } else { self.target.clone() }).await?;
+            let mut files = Files::new(&self, &stage, schema.clone());
+            let staged = tokio::select! {
+                staged = self.stage(&stage, &mut files, &schema, input) => staged,
+                () = cancelled => Err(Error::new(ErrorKind::Interrupted, "cancelled")),
+            };
+            files.abandon().await;
+            match staged {
+                Ok((written, outputs)) => self.publish(stage, &outputs).await.map(|()| written),
+                Err(error) => {
+                    stage.discard().await;
+                    Err(error)
+                }
+            }
+        };
+        outcome.await.map_err(|error| {
+            if error.kind() == ErrorKind::Storage { error.at(format!("writing {place}")) } else { error }
+        })
+    }
+
+    fn folder(&self) -> Folder {
+        Folder {
+            root: self.target.clone(),
+            extension: self.options.format.extension(),
+            partitioned_by: self.partitioned_by.iter().map(|column| column.field.clone()).collect(),
+        }
+    }
+
+    /// The data columns, in types that every Parquet reader knows.
+    fn file_schema(&self, input: &Schema) -> Result<SchemaRef> {
+        fn portable(data_type: &DataType) -> DataType {
+            match data_type {
+                DataType::Utf8View => DataType::Utf8,
+                DataType::BinaryView => DataType::Binary,
+                DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+                DataType::Dictionary(_, values) => portable(values),
+                other => other.clone(),
+            }
+        }
+        let data = &input.fields()
+            [..input.fields().len() - self.partitioned_by.iter().filter(|column| column.fixed.is_none()).count()];
+        let mut names = HashSet::new();
+        if let Some(repeated) = input.fields().iter().find(|field| !names.insert(field.name())) {
+            refuse!("two columns are called {}; rename one with AS", repeated.name());
+        }
+        if data.is_empty() {
+            refuse!("every column is a partition column, which leaves none for the files");
+        }
+        let fields = data.iter().map(|field| {
+            field.as_ref().clone().with_data_type(map_leaves(field.data_type(), &portable)).with_nullable(true)
+        });
+        Ok(Arc::new(Schema::new(fields.collect::<Fields>())))
+    }
+
+    /// Writes the staged files, and makes every check that could refuse the commit.
+    async fn stage(
+        &self,
+        stage: &Stage,
+        files: &mut Files<'_>,
+        schema: &SchemaRef,
+        mut input: SendableRecordBatchStream,
+    ) -> Result<(Written, Vec<Output>)> {
+        let fixed: Option<Vec<_>> = self.partitioned_by.iter().map(|column| column.fixed.clone()).collect();
+        let named = fixed
+            .map(|values| partition_name(self.partitioned_by.iter().map(|column| &column.field).zip(&values)))
+            .transpose()?;
+        // What can be refused without the rows is refused before they are read.
+        let mut existing = self.existing(stage).await?;
+        if named.is_some() || self.mode != Mode::Overwrite {
+            self.check_drift(&existing, schema, named.iter().map(String::as_str)).await?;
+        }
+
+        let mut splitter = Splitter::new(
+            self,
+            schema.clone(),
+            &input.schema(),
+            named.filter(|_| self.mode != Mode::Append || self.single_file),
+        )?;
+        let mut all_null = vec![true; schema.fields().len()];
+        while let Some(batch) = input.try_next().await? {
+            all_null
+                .iter_mut()
+                .zip(batch.columns())
+                .for_each(|(all, array)| *all &= array.logical_null_count() == array.len());
+            splitter.push(&batch)?;
+            files.write_from(&mut splitter).await?;
+        }
+        drop(input);
+        splitter.finish()?;
+        files.write_from(&mut splitter).await?;
+        let mut outputs = files.finish().await?;
+
+        existing = self.existing(stage).await?;
+        self.check_drift(&existing, schema, outputs.iter().map(|output| output.partition.as_str())).await?;
+        let mut written = Written { location: self.target.to_string(), ..Written::default() };
+        for output in &mut outputs {
+            let old_rows = if self.mode == Mode::Overwrite {
+                drift::count_rows(&self.target, existing.files_of(&output.partition), self.options.format).await
+            } else {
+                None
+            };
+            let had_rows = old_rows.map_or_else(|| !existing.files_of(&output.partition).is_empty(), |rows| rows > 0);
+            output.partition = existing.spelling_of(&output.partition)?;
+            if self.mode == Mode::Overwrite && output.rows == 0 && had_rows && !self.allow_empty_overwrite {
+                refuse!(
+                    "the query gave no rows, which would wipe those of {}; nothing was changed. To allow it: SET dfmongo.allow_empty_overwrite = true",
+                    self.target.join(&output.partition)?
+                );
+            }
+            written.rows += output.rows;
+            written.files += output.files.len() as u64;
+            written.bytes += output.bytes;
+            written.partitions.push(WrittenPartition {
+                name: output.partition.clone(),
+                old_rows,
+                new_rows: output.rows,
+            });
+        }
+        let null_columns = schema.fields().iter().zip(all_null).filter(|(_, all_null)| *all_null && written.rows > 0);
+        written.null_columns = null_columns.map(|(field, _)| field.name().clone()).collect();
+        Ok((written, outputs))
+    }
+
+    /// The data that is there, once any commit that was cut short has been finished.
+    async fn existing(&self, stage: &Stage) -> Result<Existing> {
+        let existing = if self.single_file {
+            stage.sweep().await?;
+            Existing::of_file(&self.target).await?
+        } else {
+            commit::finish_pending(stage).await?;
+            stage.sweep().await?;
+            self.folder().existing().await?
+        };
+        match self.mode {
+            _ if existing.is_empty() => Ok(existing),
+            Mode::Create => Err(already_there(&self.target)),
+            Mode::Append if self.single_file => refuse!(
+                "{} is one file, which cannot be appended to; write to a folder, whose name ends in /",
+                self.target
+            ),
+            _ => Ok(existing),
+        }
+    }
+
+    async fn check_drift<'a>(
+        &self,
+        existing: &Existing,
+        schema: &Schema,
+        written: impl Iterator<Item = &'a str>,
+    ) -> Result<()> {
+        let replaced: HashSet<_> = written.filter(|_| self.mode == Mode::Overwrite).collect();
+        if self.options.format != Format::Parquet {
+            return Ok(());
+        }
+        drift::check(&self.target, existing.files_except(&replaced), schema).await
+    }
+
+    async fn publish(&self, stage: Stage, outputs: &[Output]) -> Result<()> {
+        if self.single_file {
+            let published = stage.publish_file(&self.target, self.mode).await;
+            stage.discard().await;
+            return published;
+        }
+        let journal = Journal::new(&stage, self.mode, self.options.format.extension(), outputs);
+        commit::commit(stage, &self.folder(), journal).await
+    }
+}
+
+fn already_there(target: &Location) -> Error {
+    Error::invalid(format!("{target} already holds data; add OPTIONS (mode 'overwrite') or OPTIONS (mode 'append')"))
+}

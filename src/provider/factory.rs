@@ -1,0 +1,128 @@
+//! `CREATE EXTERNAL TABLE ... STORED AS MONGODB`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::CreateExternalTable;
+use mongodb::Client;
+use object_store::ObjectStoreExt;
+
+use super::builder::Place;
+use super::options::table_options;
+use super::{MongoTable, Origin, Sources, TableBuilder, ddl, session_zone};
+use crate::error::{Error, Result, refuse};
+use crate::location::Location;
+use crate::mapping::{Mapping, map_leaves};
+use crate::raw::time::Zone;
+use crate::report::Progress;
+use crate::server::Server;
+use crate::syntax::Params;
+
+pub(crate) const FILE_TYPE: &str = "MONGODB";
+const MAX_MAPPING_FILE_BYTES: u64 = 8 << 20;
+
+/// Makes the tables of `CREATE EXTERNAL TABLE ... STORED AS MONGODB`. Give it to [`register`](crate::register).
+#[derive(Clone, Debug, Default)]
+pub struct MongoTableFactory {
+    pub(crate) sources: Arc<Sources>,
+}
+
+impl MongoTableFactory {
+    /// A factory whose LOCATION is a URI, `env:VARIABLE` or a dump.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets `LOCATION 'name'` use a client of your own.
+    #[must_use]
+    pub fn with_client(self, name: &str, client: Client) -> Self {
+        self.sources.name(name, Origin::Server(Server::from_client(client)));
+        self
+    }
+
+    async fn table(&self, state: &dyn Session, command: &CreateExternalTable) -> Result<MongoTable> {
+        let (options, runtime) = (table_options(&command.options)?, state.runtime_env());
+        let [location] = &command.locations[..] else { refuse!("a MONGODB table has one LOCATION") };
+        if !command.table_partition_cols.is_empty()
+            || !command.order_exprs.is_empty()
+            || !command.column_defaults.is_empty()
+        {
+            refuse!("a MONGODB table takes no PARTITIONED BY, WITH ORDER or DEFAULT");
+        }
+        let place = place(self.sources.resolve(location, runtime).await?, &options)?;
+        let mut builder =
+            TableBuilder::new(place).runtime(runtime.clone()).timezone(&*session_zone(state.config_options())?.name);
+        let params = state.config().get_extension::<Params>();
+        for (key, value) in &options {
+            builder =
+                builder.option(key, value, params.as_deref()).map_err(|error| error.at(format!("the option {key}")))?;
+        }
+        if let Some(file) = options.get("mapping_file") {
+            builder =
+                builder.mapping(read_mapping(file, params.as_deref(), runtime).await.map_err(|error| error.at(file))?);
+        }
+        if !command.schema.fields().is_empty() {
+            let zone = builder.rules()?.zone;
+            let fields = command.schema.fields().iter().map(|field| {
+                field.as_ref().clone().with_data_type(map_leaves(field.data_type(), &|leaf| listed_type(leaf, &zone)))
+            });
+            builder = builder.schema(Arc::new(Schema::new(fields.collect::<Fields>())));
+        }
+        builder.definition = Some(ddl::definition(command, &options));
+        builder.build_reporting_to(&Progress::of(state.config())).await
+    }
+}
+
+#[async_trait]
+impl TableProviderFactory for MongoTableFactory {
+    async fn create(
+        &self,
+        state: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> datafusion::error::Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(self.table(state, command).await?))
+    }
+}
+
+fn place(origin: Origin, options: &BTreeMap<String, String>) -> Result<Place> {
+    let database = options.get("database");
+    Ok(match (origin, options.get("collection")) {
+        (Origin::File(location), _) => Place::OpenedDump(location),
+        (_, None) => refuse!("the option collection is required: OPTIONS (collection 'orders')"),
+        (Origin::Folder(folder), Some(name)) => Place::OpenedDump(
+            folder.file(&database.map_or_else(|| name.clone(), |database| format!("{database}.{name}")))?,
+        ),
+        (Origin::Server(server), Some(collection)) => match database.cloned().or_else(|| server.default_database()) {
+            Some(database) => Place::Collection { server, database, collection: collection.clone() },
+            None => refuse!(
+                "{server} names no database; put one in the URI, as in mongodb://host/shop, or add the option database"
+            ),
+        },
+    })
+}
+
+/// A timestamp is an instant in the table's zone. DataFusion's own bare TIMESTAMP, in nanoseconds, ends in 2262.
+fn listed_type(listed: &DataType, zone: &Zone) -> DataType {
+    match listed {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => crate::mapping::timestamp(zone),
+        DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, Some(zone.name.clone())),
+        DataType::Utf8View => DataType::Utf8,
+        other => other.clone(),
+    }
+}
+
+async fn read_mapping(file: &str, params: Option<&Params>, runtime: &RuntimeEnv) -> Result<Mapping> {
+    let location = Location::parse(file, runtime)?;
+    let object = location.store.get(&location.path).await?;
+    if object.meta.size > MAX_MAPPING_FILE_BYTES {
+        refuse!("a mapping may have up to {MAX_MAPPING_FILE_BYTES} bytes");
+    }
+    match encoding_rs::UTF_8.decode(&object.bytes().await?) {
+        (text, _, false) => Mapping::parse(&text, params),
+        _ => Err(Error::invalid("the file is not UTF-8 text; save it as UTF-8")),
+    }
+}

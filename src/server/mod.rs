@@ -1,0 +1,113 @@
+//! Raw batches from a MongoDB server. No other module calls the driver.
+
+mod collection;
+mod cursor;
+mod failure;
+mod ranges;
+mod sample;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mongodb::Client;
+use mongodb::options::{ClientOptions, ConnectionString};
+use tokio::sync::OnceCell;
+
+pub(crate) use self::collection::{Collection, Reading};
+pub(crate) use self::cursor::Find;
+use crate::error::{Error, ErrorKind, Result};
+use crate::secret::redact;
+
+/// The driver's own 30 s is a long wait for a mistyped address. A scan that resumes waits this long several times.
+const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const APP_NAME: &str = "datafusion-mongodb";
+
+pub(crate) fn is_uri(text: &str) -> bool {
+    text.starts_with("mongodb://") || text.starts_with("mongodb+srv://")
+}
+
+/// A deployment, which is connected to when it is first needed.
+#[derive(Clone)]
+pub(crate) struct Server {
+    client: Arc<OnceCell<Client>>,
+    uri: Option<Arc<ConnectionString>>,
+    shown: String,
+}
+
+impl Server {
+    pub fn from_uri(uri: &str) -> Result<Self> {
+        // The driver's message may quote any part of a URI, so one with a password gets only general advice.
+        let parsed = ConnectionString::parse(uri).map_err(|cause| {
+            let cause = if redact(uri) == uri {
+                cause.kind.to_string()
+            } else {
+                "check its options, and percent-encode any : / ? # [ ] @ % in the password".to_owned()
+            };
+            Error::invalid(format!("the URI {uri} is not valid: {cause}"))
+        })?;
+        Ok(Self { client: Arc::default(), uri: Some(Arc::new(parsed)), shown: redact(uri) })
+    }
+
+    pub fn from_client(client: Client) -> Self {
+        Self { client: Arc::new(client.into()), uri: None, shown: "the server".to_owned() }
+    }
+
+    /// The database that the URI names.
+    pub fn default_database(&self) -> Option<String> {
+        match &self.uri {
+            Some(uri) => uri.default_database.clone(),
+            None => Some(self.client.get()?.default_database()?.name().to_owned()),
+        }
+    }
+
+    async fn client(&self) -> Result<&Client> {
+        let connect = || async {
+            let mut options = ClientOptions::parse(self.uri.as_deref().cloned().unwrap_or_default()).await?;
+            options.app_name.get_or_insert_with(|| APP_NAME.to_owned());
+            options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
+            Client::with_options(options)
+        };
+        self.client.get_or_try_init(connect).await.map_err(|cause| self.failure(cause))
+    }
+
+    fn failure(&self, cause: mongodb::error::Error) -> Error {
+        match Error::from(cause) {
+            error if error.kind() == ErrorKind::Connection => error.at(self),
+            error => error,
+        }
+    }
+
+    /// The databases that the user may read.
+    pub async fn database_names(&self) -> Result<Vec<String>> {
+        self.client().await?.list_database_names().authorized_databases(true).await.map_err(|cause| self.failure(cause))
+    }
+
+    /// The collections and views that the user may read, without the server's own.
+    pub async fn collection_names(&self, database: &str) -> Result<Vec<String>> {
+        let names = self.client().await?.database(database).list_collection_names().authorized_collections(true).await;
+        let mut names = names.map_err(|cause| self.failure(cause))?;
+        names.retain(|name| !name.starts_with("system."));
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Waits for the cursors of dropped scans to be closed. A client that the caller gave is left to the caller.
+    pub async fn close(&self) {
+        if let (Some(client), Some(_)) = (self.client.get(), &self.uri) {
+            tokio::time::timeout(Duration::from_secs(2), client.clone().shutdown()).await.ok();
+        }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

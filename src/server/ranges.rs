@@ -1,0 +1,107 @@
+//! Chooses between one cursor in storage order and several in `_id` order.
+//!
+//! Reading in `_id` order costs the server about twice the CPU. It pays over a slow link, where one cursor would
+//! leave the server idle for every round trip, and for a scan that is too long to start again.
+
+use std::time::{Duration, Instant};
+
+use bson::{Bson, Document, doc};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+
+use super::collection::selection;
+use super::cursor::IdRange;
+use super::{Collection, Find, Reading};
+use crate::error::Result;
+use crate::pushdown::all_of;
+use crate::raw::Batch;
+
+const WORTH_RESUMING_BYTES: u64 = 1 << 30;
+const WORTH_SPLITTING_BYTES: u64 = 64 << 20;
+const SLOW_LINK: Duration = Duration::from_millis(3);
+/// On a fast link, small replies keep server and decoder busy together, and their bytes in the cache.
+const FAST_LINK_REPLY_BYTES: u64 = 2 << 20;
+const SAMPLES_PER_RANGE: usize = 64;
+
+impl Collection {
+    /// Reads all that `find` matches, in no set order. Also gives the number of cursors.
+    pub async fn scan(&self, mut find: Find, must_resume: bool) -> Result<(BoxStream<'static, Result<Batch>>, usize)> {
+        let bytes = self.bytes.unwrap_or(0);
+        let slow = bytes >= WORTH_SPLITTING_BYTES && self.round_trip().await >= SLOW_LINK;
+        if bytes >= WORTH_SPLITTING_BYTES && !slow && find.projection.is_none() {
+            find.batch_size = self.documents.map(|documents| {
+                (FAST_LINK_REPLY_BYTES as f64 * documents as f64 / bytes as f64).ceil().max(1.0) as u32
+            });
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cursors = match self.reading.parallelism {
+            Some(cursors) => cursors,
+            None if slow => 4,
+            None if must_resume || bytes >= WORTH_RESUMING_BYTES => (cores / 2).clamp(1, 4),
+            None => return Ok((self.read(find), 1)),
+        };
+        if !self.has_id_index || self.reading.hint.is_some() || self.uses_an_index(&find.filter).await {
+            return Ok((self.read(find), 1));
+        }
+        let ranges = self.ranges(cursors).await;
+        let cursors = ranges.len();
+        let reads = ranges.into_iter().map(|range| self.read(Find { range: Some(range), ..find.clone() }));
+        Ok((stream::select_all(reads).boxed(), cursors))
+    }
+
+    /// The better of two, since the first may have to open a connection.
+    async fn round_trip(&self) -> Duration {
+        let mut best = Duration::MAX;
+        for _ in 0..2 {
+            let start = Instant::now();
+            self.database.run_command(doc! { "ping": 1 }).selection_criteria(selection(&self.database)).await.ok();
+            best = best.min(start.elapsed());
+            if best < SLOW_LINK {
+                break;
+            }
+        }
+        best
+    }
+
+    /// Ranges force the `_id` index on the server, which must not displace a better one.
+    async fn uses_an_index(&self, filter: &Document) -> bool {
+        let filter = all_of([self.reading.query.clone(), filter.clone()]);
+        if filter.is_empty() {
+            return false;
+        }
+        let explain = doc! { "explain": { "find": &self.name, "filter": filter }, "verbosity": "queryPlanner" };
+        let reply = self.database.run_command(explain).selection_criteria(selection(&self.database)).await;
+        let plan = reply.ok().and_then(|reply| reply.get_document("queryPlanner").ok()?.get("winningPlan").cloned());
+        !plan.is_some_and(|plan| has_collection_scan(&plan))
+    }
+
+    /// The server sorts the split points, so they are in the order of the index whatever their types and collation.
+    /// Any points give ranges that cover every `_id` once; a poor sample only makes them uneven.
+    async fn ranges(&self, count: usize) -> Vec<IdRange> {
+        let pipeline = vec![
+            doc! { "$sample": { "size": (count * SAMPLES_PER_RANGE) as i64 } },
+            doc! { "$group": { "_id": "$_id" } },
+            doc! { "$sort": { "_id": 1 } },
+        ];
+        let sampling =
+            Self { reading: Reading { pipeline: Some(pipeline), ..Reading::default() }.into(), ..self.clone() };
+        let whole_sample = Find { batch_size: Some(u32::MAX >> 1), ..Find::default() };
+        let mut ids =
+            if count > 1 { sampling.values_of("_id", whole_sample).await.unwrap_or_default() } else { Vec::new() };
+        ids.retain(|id| !matches!(id, Bson::MinKey | Bson::MaxKey));
+        let points: Vec<_> = ids.iter().step_by(ids.len().div_ceil(count).max(1)).skip(1).cloned().map(Some).collect();
+        let (starts, ends) = ([None].into_iter().chain(points.clone()), points.into_iter().chain([None]));
+        starts.zip(ends).map(|(start, end)| IdRange { start, end }).collect()
+    }
+}
+
+fn has_collection_scan(plan: &Bson) -> bool {
+    match plan {
+        Bson::Document(stage) if stage.get_str("stage").is_ok_and(|name| name == "COLLSCAN") => true,
+        Bson::Document(stage) => stage.iter().any(|(key, inner)| {
+            !matches!(key.as_str(), "rejectedPlans" | "filter" | "parsedQuery") && has_collection_scan(inner)
+        }),
+        Bson::Array(stages) => stages.iter().any(has_collection_scan),
+        _ => false,
+    }
+}

@@ -1,0 +1,142 @@
+//! A sample that is the same on every run: `$sample` is random, so it reads at evenly spaced `_id` values instead.
+
+use std::collections::HashSet;
+
+use bson::oid::ObjectId;
+use bson::{Binary, Bson, DateTime, Document, doc};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Collection, Find, Reading};
+use crate::error::Result;
+use crate::raw::Batch;
+
+const SMALL_DOCUMENTS: u64 = 5000;
+const SAMPLE_BYTES: u64 = 8 << 20;
+const PROBES: u32 = 32;
+const DOCUMENTS_PER_PROBE: u64 = 32;
+/// A range of `_id` values stays within one of these.
+const ID_TYPES: [&str; 5] = ["number", "string", "objectId", "binData", "date"];
+
+impl Collection {
+    /// The documents to infer from, and whether they are all that there are.
+    pub async fn sample(&self) -> Result<(Vec<Batch>, bool)> {
+        let (documents, bytes) = (self.documents.unwrap_or(u64::MAX), self.bytes.unwrap_or(0));
+        // A probe under a selective query could walk the whole index.
+        if documents <= SMALL_DOCUMENTS && bytes <= SAMPLE_BYTES
+            || !self.has_id_index
+            || !self.reading.query.is_empty()
+            || self.reading.hint.is_some()
+        {
+            return self.head(SMALL_DOCUMENTS).await;
+        }
+        let affordable = SAMPLE_BYTES / (bytes / documents.max(1)).max(1);
+        let probes = u64::from(PROBES).min(affordable) as u32;
+        let per_probe = (affordable / u64::from(PROBES)).clamp(1, DOCUMENTS_PER_PROBE) as usize;
+        let mut finds = vec![by_id(doc! {}, 1, 4 * per_probe - 3)];
+        for (least, greatest) in self.id_spans().await? {
+            let starts = (0..probes).filter_map(|step| between(&least, &greatest, f64::from(step) / f64::from(probes)));
+            finds.extend(starts.map(|start| by_id(doc! { "_id": { "$gte": start } }, 1, per_probe)));
+        }
+        finds.push(by_id(doc! {}, -1, 4 * per_probe - 3));
+        let batches = stream::iter(finds).map(|find| self.read_all(find)).buffered(4).try_concat().await?;
+        let mut seen = HashSet::new();
+        let distinct = batches
+            .iter()
+            .map(|batch| batch.filter(|document| seen.insert(document.get("_id").map(|id| id.bytes.to_vec()))));
+        Ok((distinct.collect::<Result<_, _>>()?, false))
+    }
+
+    /// For a look at any few documents, which a selective query would make slow.
+    pub fn without_query(&self) -> Self {
+        Self {
+            reading: Reading { pipeline: self.reading.pipeline.clone(), ..Reading::default() }.into(),
+            ..self.clone()
+        }
+    }
+
+    /// The first documents, and whether there are no others.
+    pub async fn head(&self, most: u64) -> Result<(Vec<Batch>, bool)> {
+        // The `_id` index gives one order on every member and through mongos, which storage order does not.
+        let sort = (self.has_id_index && self.reading.query.is_empty() && self.reading.hint.is_none())
+            .then(|| doc! { "_id": 1 });
+        let limit = most as usize + 1;
+        let mut read = self.read(Find { sort, limit: Some(limit), batch_size: Some(limit as u32), ..Find::default() });
+        let (mut batches, mut documents, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(batch) = read.try_next().await? {
+            documents += batch.count()?;
+            bytes += batch.size() as u64;
+            batches.push(batch);
+            if bytes > 2 * SAMPLE_BYTES - (1 << 20) {
+                return Ok((batches, false));
+            }
+        }
+        Ok((batches, documents <= most))
+    }
+
+    /// The least and greatest `_id` of each type.
+    async fn id_spans(&self) -> Result<Vec<(Bson, Bson)>> {
+        let span = async |filter: Document| {
+            let end = |direction| {
+                self.values_of(
+                    "_id",
+                    Find { projection: Some(doc! { "_id": 1 }), ..by_id(filter.clone(), direction, 1) },
+                )
+            };
+            let (mut least, mut greatest) = tokio::try_join!(end(1), end(-1))?;
+            Result::<_>::Ok(least.pop().zip(greatest.pop()))
+        };
+        match span(doc! {}).await? {
+            Some((least, greatest)) if between(&least, &greatest, 0.0).is_some() => Ok(vec![(least, greatest)]),
+            _ => {
+                let mut spans = Vec::new();
+                for name in ID_TYPES {
+                    spans.extend(span(doc! { "_id": { "$type": name } }).await?);
+                }
+                Ok(spans)
+            }
+        }
+    }
+}
+
+fn by_id(filter: Document, direction: i32, limit: usize) -> Find {
+    Find {
+        filter,
+        sort: Some(doc! { "_id": direction }),
+        limit: Some(limit),
+        batch_size: Some(limit as u32 + 1),
+        ..Find::default()
+    }
+}
+
+/// The value that lies `share` of the way from `least` to `greatest`, if they are of one type.
+fn between(least: &Bson, greatest: &Bson, share: f64) -> Option<Bson> {
+    let number =
+        |value: &Bson| value.as_f64().or(value.as_i64().map(|long| long as f64)).or(value.as_i32().map(f64::from));
+    let mix = |least: f64, greatest: f64| least * (1.0 - share) + greatest * share;
+    let mix_bytes = |least: &[u8], greatest: &[u8]| {
+        let shared = least.iter().zip(greatest).take_while(|(a, b)| a == b).count();
+        let word = |bytes: &[u8]| {
+            u64::from_be_bytes(std::array::from_fn(|at| bytes.get(shared + at).copied().unwrap_or(0))) as f64
+        };
+        [&least[..shared], &(mix(word(least), word(greatest)) as u64).to_be_bytes()].concat()
+    };
+    let padded = |mut bytes: Vec<u8>, length| {
+        bytes.resize(length, 0);
+        bytes
+    };
+    Some(match (least, greatest) {
+        (Bson::ObjectId(a), Bson::ObjectId(b)) => {
+            ObjectId::from_bytes(padded(mix_bytes(&a.bytes(), &b.bytes()), 12).try_into().ok()?).into()
+        }
+        (Bson::String(a), Bson::String(b)) => {
+            String::from_utf8_lossy(&mix_bytes(a.as_bytes(), b.as_bytes())).into_owned().into()
+        }
+        (Bson::Binary(a), Bson::Binary(b)) => {
+            Binary { subtype: a.subtype, bytes: padded(mix_bytes(&a.bytes, &b.bytes), a.bytes.len()) }.into()
+        }
+        (Bson::DateTime(a), Bson::DateTime(b)) => {
+            DateTime::from_millis(mix(a.timestamp_millis() as f64, b.timestamp_millis() as f64) as i64).into()
+        }
+        _ => mix(number(least)?, number(greatest)?).into(),
+    })
+}

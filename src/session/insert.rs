@@ -1,0 +1,289 @@
+//! `INSERT` and `ALTER TABLE ... ADD PARTITION`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::sql::sqlparser::ast::{self, AlterTableOperation, BinaryOperator, SelectItem, SetExpr, TableFactor};
+
+use super::Session;
+use super::convert::Convert;
+use super::run::table_reference;
+use crate::error::{Curable, Error, Result, refuse, suggestion};
+use crate::export::{Export, Mode, ParquetTable, PartitionColumn, partition_name};
+use crate::mapping::REST;
+use crate::provider::{MongoTable, session_zone};
+use crate::report::Progress;
+
+impl Session {
+    async fn target(&self, name: &ast::ObjectName) -> Result<Arc<dyn TableProvider>> {
+        let name = table_reference(name)?;
+        match self.table(&name).await? {
+            Some(table) if table.is::<MongoTable>() => refuse!(
+                "{name} is a collection or a dump, which cannot be written to; declare a table STORED AS PARQUET, or use COPY"
+            ),
+            Some(table) => Ok(table),
+            None => Err(self.no_such_table(&name).await),
+        }
+    }
+
+    /// A partition is there once it has files, so this only checks that it could be.
+    pub(super) async fn add_partitions(&self, alter: &ast::AlterTable, state: &SessionState) -> Result<()> {
+        let table = self.target(&alter.name).await?;
+        for operation in &alter.operations {
+            let (AlterTableOperation::AddPartitions { new_partitions, .. }, Some(table)) =
+                (operation, table.downcast_ref::<ParquetTable>())
+            else {
+                refuse!("ALTER TABLE can only ADD PARTITION, to a Parquet table");
+            };
+            for partition in new_partitions {
+                let ast::Partition::Partitions(values) = partition else {
+                    refuse!("write the partition as PARTITION (pt='20230202')")
+                };
+                if let Some(open) = partition_columns(table.partitioned_by(), values, state)?
+                    .iter()
+                    .find(|column| column.fixed.is_none())
+                {
+                    refuse!("the partition needs a value for {}", open.field.name());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn insert(&self, insert: &ast::Insert, state: &SessionState) -> Result<()> {
+        let (ast::TableObject::TableName(name), Some(query), None, None, None, false, false) = (
+            &insert.table,
+            &insert.source,
+            &insert.on,
+            &insert.returning,
+            &insert.or,
+            insert.ignore,
+            insert.replace_into,
+        ) else {
+            refuse!("INSERT takes a table, an optional column list and PARTITION, and a query or VALUES");
+        };
+        let table = self.target(name).await?;
+        let parquet = table.downcast_ref::<ParquetTable>();
+        let partitioned_by = partition_columns(
+            parquet.map_or(&[], ParquetTable::partitioned_by),
+            insert.partitioned.as_deref().unwrap_or_default(),
+            state,
+        )?;
+        let is_fixed = |field: &FieldRef| {
+            partitioned_by.iter().any(|column| column.fixed.is_some() && column.field.name() == field.name())
+        };
+        let targets: Vec<_> = table.schema().fields().iter().filter(|field| !is_fixed(field)).cloned().collect();
+
+        let mut rows = self.plan_query(query, state).await?;
+        let mut listed: Vec<_> = insert
+            .columns
+            .iter()
+            .filter_map(|name| name.0.last()?.as_ident())
+            .chain(&insert.after_columns)
+            .map(|name| name.value.clone())
+            .collect();
+        // Hive leaves dynamic partition columns out of the list, and takes them from the end of the query.
+        let unlisted = partitioned_by
+            .iter()
+            .filter(|column| column.fixed.is_none() && !listed.is_empty() && !listed.contains(column.field.name()));
+        listed.extend(unlisted.map(|column| column.field.name().clone()).collect::<Vec<_>>());
+        if let Some(unknown) = listed
+            .iter()
+            .enumerate()
+            .find(|(at, name)| listed[..*at].contains(name) || targets.iter().all(|field| field.name() != *name))
+        {
+            refuse!(
+                "{name} has no column {} left to fill{}",
+                unknown.1,
+                suggestion(unknown.1, targets.iter().map(|field| field.name()).filter(|name| !listed.contains(name)))
+            );
+        }
+        if listed.is_empty() {
+            listed = targets.iter().map(|field| field.name().clone()).collect();
+        }
+
+        let given = rows.schema().columns();
+        let names = match self.inferred_star(query, &rows).await? {
+            Some(sampled) => {
+                rows = check_names(rows, &listed, sampled, state)
+                    .map_err(|error| error.at(format!("SELECT * is matched to {name} by name")))?;
+                given.iter().map(|column| column.name.clone()).collect()
+            }
+            None if given.len() == listed.len() => listed,
+            None => refuse!(
+                "the query gives {} columns, and {name} takes {}: {}",
+                given.len(),
+                listed.len(),
+                listed.join(", ")
+            ),
+        };
+        let zone = session_zone(state.config_options())?;
+        let values = targets.iter().map(|field| {
+            let value = names.iter().position(|name| name == field.name()).map(|at| Expr::Column(given[at].clone()));
+            let value =
+                value.or_else(|| table.get_column_default(field.name()).cloned()).unwrap_or(lit(ScalarValue::Null));
+            Convert::call(value, field, &zone).alias(field.name())
+        });
+        let rows = LogicalPlanBuilder::from(rows).project(values)?.build()?;
+
+        let Some(parquet) = parquet else {
+            let operation = if insert.overwrite { InsertOp::Overwrite } else { InsertOp::Append };
+            return Self::run_to_end(
+                LogicalPlanBuilder::insert_into(
+                    rows,
+                    table_reference(name)?,
+                    provider_as_source(table.clone()),
+                    operation,
+                )?
+                .build()?,
+                state,
+            )
+            .await;
+        };
+        let mode = if insert.overwrite { Mode::Overwrite } else { Mode::Append };
+        self.write(
+            Export { partitioned_by, ..Export::new(parquet.root().clone(), mode, parquet.options.clone(), state) },
+            rows,
+            state,
+        )
+        .await
+    }
+
+    /// If a `*` passes on the columns of an inferred table, whose order is not the user's: whether it is only sampled.
+    async fn inferred_star(&self, query: &ast::Query, rows: &LogicalPlan) -> Result<Option<bool>> {
+        let (mut pending, mut ctes, mut found, mut any_star) = (vec![query], Vec::new(), None, false);
+        while let Some(query) = pending.pop() {
+            ctes.extend(query.with.iter().flat_map(|with| &with.cte_tables));
+            let mut body = &*query.body;
+            while let SetExpr::SetOperation { left, .. } = body {
+                body = left;
+            }
+            let select = match body {
+                SetExpr::Select(select)
+                    if select
+                        .projection
+                        .iter()
+                        .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))) =>
+                {
+                    select
+                }
+                SetExpr::Query(inner) => {
+                    pending.push(inner);
+                    continue;
+                }
+                _ => continue,
+            };
+            any_star = true;
+            for factor in select
+                .from
+                .iter()
+                .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)))
+            {
+                match factor {
+                    TableFactor::Derived { subquery, .. } => pending.push(subquery),
+                    TableFactor::Table { name, args: None, .. } => {
+                        match ctes.iter().position(|cte| name.to_string() == cte.alias.name.to_string()) {
+                            Some(cte) => pending.push(&ctes.remove(cte).query),
+                            None => {
+                                let table = self.table(&table_reference(name)?).await?;
+                                let inferred = table
+                                    .as_deref()
+                                    .and_then(|table| table.downcast_ref::<MongoTable>())
+                                    .filter(|table| table.has_inferred_columns());
+                                let expanded = inferred.filter(|table| {
+                                    table
+                                        .schema()
+                                        .fields()
+                                        .iter()
+                                        .any(|field| rows.schema().has_column_with_unqualified_name(field.name()))
+                                });
+                                found = found.max(expanded.map(MongoTable::is_sampled));
+                            }
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        // Through a view, `_rest` is the only sign.
+        Ok(found.or((any_star && rows.schema().has_column_with_unqualified_name(REST)).then_some(false)))
+    }
+}
+
+/// A column that the target lacks would be lost, so it is an error. `_id` may be left out, and so may an empty `_rest`.
+fn check_names(rows: LogicalPlan, targets: &[String], sampled: bool, state: &SessionState) -> Result<LogicalPlan> {
+    let given = rows.schema().columns();
+    let extra: Vec<_> = given.iter().filter(|column| !targets.contains(&column.name)).collect();
+    if let Some(unseen) =
+        targets.iter().find(|name| sampled && *name != REST && given.iter().all(|column| column.name != **name))
+    {
+        return Err(Error::invalid(format!("there is no column {unseen}")).curable(Curable::Missing(unseen.clone())));
+    }
+    if let Some((_, repeated)) =
+        given.iter().enumerate().find(|(at, column)| given[..*at].iter().any(|earlier| earlier.name == column.name))
+    {
+        refuse!("the query gives two columns called {}; list the columns that you want", repeated.name);
+    }
+    let lost: Vec<_> =
+        extra.iter().map(|column| column.name.as_str()).filter(|name| !matches!(*name, "_id" | REST)).collect();
+    if let Some(first) = lost.first() {
+        refuse!(
+            "it has no place for {0}; add them to the table, or write SELECT * EXCEPT ({0}){1}",
+            lost.join(", "),
+            suggestion(first, targets)
+        );
+    }
+    if extra.iter().any(|column| column.name == "_id") {
+        Progress::of(state.config())
+            .notice("_id is not written, since the target has no column of that name".to_owned());
+    }
+    let Some(rest) = extra.iter().find(|column| column.name == REST) else { return Ok(rows) };
+    let nowhere = Convert::call(
+        Expr::Column((*rest).clone()),
+        &Arc::new(Field::new(REST, DataType::Null, true)),
+        &session_zone(state.config_options())?,
+    );
+    Ok(LogicalPlanBuilder::from(rows).filter(nowhere.is_null())?.build()?)
+}
+
+/// Reads `PARTITION (pt='20230202', region)`.
+fn partition_columns(fields: &[FieldRef], clause: &[ast::Expr], state: &SessionState) -> Result<Vec<PartitionColumn>> {
+    let mut columns: Vec<_> =
+        fields.iter().map(|field| PartitionColumn { field: field.clone(), fixed: None }).collect();
+    let (zone, nothing) = (session_zone(state.config_options())?, DFSchema::empty());
+    for item in clause {
+        let (name, value) = match item {
+            ast::Expr::Identifier(name) => (&name.value, None),
+            ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
+                if let ast::Expr::Identifier(name) = &**left =>
+            {
+                (&name.value, Some(right))
+            }
+            other => refuse!("PARTITION takes name=value or a bare name, not {other}"),
+        };
+        let Some(column) = columns.iter_mut().find(|column| column.field.name() == name && column.fixed.is_none())
+        else {
+            let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
+            refuse!(
+                "{name} is given twice, or is not a partition column; the table is partitioned by ({})",
+                names.join(", ")
+            );
+        };
+        if let Some(value) = value {
+            let value = state.create_logical_expr_from_sql_expr(
+                ast::ExprWithAlias { expr: (**value).clone(), alias: None },
+                &nothing,
+            )?;
+            let value = super::convert::evaluate(Convert::call(value, &column.field, &zone), state)?;
+            partition_name([(&column.field, &value)])?;
+            column.fixed = Some(value);
+        }
+    }
+    Ok(columns)
+}

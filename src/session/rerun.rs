@@ -1,0 +1,162 @@
+//! Runs a statement again when its failure has a cure, as long as no row has been delivered.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::settings::Settings;
+use super::{Session, Statement, parse_size};
+use crate::error::{Curable, Error, ErrorKind, Result};
+use crate::provider::{Database, MongoTable};
+use crate::report::Progress;
+use crate::scan::MustResume;
+
+const MAX_RESTARTS: u32 = 3;
+
+/// What has been tried for one statement. Each cure is tried once, so the runs are few.
+#[derive(Default)]
+struct Cures {
+    restarts: u32,
+    sort_merge_joins: bool,
+    reinferred: HashSet<(TableReference, Option<String>)>,
+}
+
+impl Session {
+    pub(super) async fn execute_holding_back(
+        &self,
+        statement: &Statement,
+        progress: &Progress,
+        bytes: usize,
+    ) -> Result<Option<SendableRecordBatchStream>> {
+        let mut cures = Cures::default();
+        loop {
+            let mut state = self.context.state();
+            state.config_mut().set_extension(Arc::new(progress.clone()));
+            if cures.restarts > 0 {
+                state.config_mut().set_extension(Arc::new(MustResume));
+            }
+            state.config_mut().options_mut().optimizer.prefer_hash_join &= !cures.sort_merge_joins;
+            let attempt = async {
+                match Box::pin(self.run(statement, &state)).await? {
+                    Some(rows) => hold_back(rows, bytes, progress.clone()).await.map(Some),
+                    None => Ok(None),
+                }
+            };
+            match attempt.await {
+                Err(error) => self.cure(error, statement, &state, &mut cures).await?,
+                done => return done,
+            }
+            progress.restart();
+        }
+    }
+
+    /// Gives the error back if nothing can be done about it.
+    async fn cure(&self, error: Error, statement: &Statement, state: &SessionState, cures: &mut Cures) -> Result<()> {
+        let progress = Progress::of(state.config());
+        match &error.curable {
+            None if error.kind() == ErrorKind::Interrupted && cures.restarts < MAX_RESTARTS => {
+                cures.restarts += 1;
+                progress.notice(format!(
+                    "running the statement again, since a scan was cut short: {}",
+                    first_sentence(&error)
+                ));
+                Ok(())
+            }
+            Some(Curable::JoinMemory) if !cures.sort_merge_joins => {
+                cures.sort_merge_joins = true;
+                progress.notice(
+                    "a join does not fit in memory; running the statement again with a join that spills to disk"
+                        .to_owned(),
+                );
+                Ok(())
+            }
+            Some(Curable::Misfit(_) | Curable::Missing(_)) => self.reinfer(error, statement, state, cures).await,
+            _ => Err(error),
+        }
+    }
+
+    async fn reinfer(
+        &self,
+        error: Error,
+        statement: &Statement,
+        state: &SessionState,
+        cures: &mut Cures,
+    ) -> Result<()> {
+        let (progress, limit) = (Progress::of(state.config()), Settings::of(state.config_options()).reinfer_limit);
+        let missing = if let Some(Curable::Missing(name)) = &error.curable { Some(name.clone()) } else { None };
+        let mut changed = false;
+        for name in state.resolve_table_references(&statement.parsed)? {
+            let provider = self.table(&name).await?;
+            let Some(table) = provider.as_deref().and_then(|table| table.downcast_ref::<MongoTable>()) else {
+                continue;
+            };
+            let concerned =
+                table.is_inferred() && (missing.is_some() || error.curable == Some(Curable::Misfit(table.id())));
+            if !concerned || !cures.reinferred.insert((name.clone(), missing.clone())) {
+                continue;
+            }
+            if table.is_sampled() {
+                progress.notice(format!(
+                    "the sample of {} did not foresee this: {}; inferring from every document",
+                    table.source(),
+                    first_sentence(&error)
+                ));
+            }
+            let Some(better) = table.inferred_from_all(missing.as_deref(), parse_size(&limit)?, &progress).await?
+            else {
+                progress.update(|report| report.notices.pop_if(|_| table.is_sampled()));
+                return Err(error.advise(format!(
+                    "Only a sample of {} was looked at, since it is larger than {limit}. To infer from every document: SET dfmongo.reinfer_limit = '1TB'",
+                    table.source()
+                )));
+            };
+            changed |= datafusion::catalog::TableProvider::schema(&better)
+                != datafusion::catalog::TableProvider::schema(table)
+                || table.is_sampled();
+            let (schema, better) = (state.schema_for_ref(name.clone())?, Arc::new(better));
+            let replaced = schema
+                .downcast_ref::<Database>()
+                .is_some_and(|database| database.replace_inferred(name.table(), better.clone()));
+            if !replaced && schema.deregister_table(name.table())?.is_some() {
+                schema.register_table(name.table().to_owned(), better)?;
+            }
+        }
+        if changed { Ok(()) } else { Err(error) }
+    }
+}
+
+/// A message without its advice.
+fn first_sentence(error: &Error) -> String {
+    let message = error.to_string();
+    let advice = [". The type was", ". Did you mean", ". The columns are", ". A scan in"]
+        .iter()
+        .filter_map(|start| message.rfind(start))
+        .min();
+    message[..advice.unwrap_or(message.len())].to_owned()
+}
+
+/// Reads ahead by up to `bytes`, so that an error in that stretch comes before any row.
+async fn hold_back(
+    mut rows: SendableRecordBatchStream,
+    bytes: usize,
+    progress: Progress,
+) -> Result<SendableRecordBatchStream> {
+    let (schema, mut held, mut size) = (rows.schema(), Vec::new(), 0_usize);
+    let rest = loop {
+        let Some(batch) = rows.try_next().await? else { break None };
+        size = size.saturating_add(batch.get_array_memory_size());
+        held.push(Ok(batch));
+        if size >= bytes {
+            break Some(rows);
+        }
+    };
+    let rows = stream::iter(held).chain(stream::iter(rest).flatten());
+    Ok(Box::pin(RecordBatchStreamAdapter::new(
+        schema,
+        rows.inspect_ok(move |batch| progress.update(|report| report.rows_returned += batch.num_rows() as u64)),
+    )))
+}

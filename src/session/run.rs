@@ -1,0 +1,140 @@
+//! One run of one statement.
+
+use datafusion::common::TableReference;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlanStatement};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::{CreateExternalTable, Statement as Parsed};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{self, Statement as Sql};
+use futures::TryStreamExt;
+
+use super::files::COMPRESSION_KEY;
+use super::{Session, Statement};
+use crate::error::{Error, Result, refuse};
+use crate::export::Export;
+use crate::report::Progress;
+use crate::secret::redact;
+
+pub(super) fn table_reference(name: &ast::ObjectName) -> Result<TableReference> {
+    Ok(object_name_to_table_reference(name.clone(), false)?)
+}
+
+impl Session {
+    pub(super) async fn run(
+        &self,
+        statement: &Statement,
+        state: &SessionState,
+    ) -> Result<Option<SendableRecordBatchStream>> {
+        let plan = match &statement.parsed {
+            Parsed::CopyTo(copy) => return self.copy(copy, state).await.map(|()| None),
+            Parsed::CreateExternalTable(create) => plan_external_table(create, state).await?,
+            Parsed::Explain(explain) if let Some(query) = source_of_write(&explain.statement) => {
+                if explain.options.analyze {
+                    refuse!("EXPLAIN ANALYZE would carry out the write; use it on the SELECT alone");
+                }
+                let mut explain = explain.clone();
+                *explain.statement = query;
+                self.plan(Parsed::Explain(explain), state).await?
+            }
+            Parsed::Statement(sql) => match &**sql {
+                Sql::Insert(insert) => return self.insert(insert, state).await.map(|()| None),
+                Sql::AlterTable(alter) => return self.add_partitions(alter, state).await.map(|()| None),
+                // DataFusion hands `WHERE false`, a subquery or a LIMIT to a table as no filter at all.
+                Sql::Delete(_) | Sql::Update(_) | Sql::Merge(_) | Sql::Truncate(_) => {
+                    refuse!(
+                        "DELETE, UPDATE, MERGE and TRUNCATE are not supported; replace a partition with INSERT OVERWRITE"
+                    )
+                }
+                _ => self.plan(statement.parsed.clone(), state).await?,
+            },
+            other => self.plan(other.clone(), state).await?,
+        };
+        let context = match &plan {
+            LogicalPlan::Statement(PlanStatement::SetVariable(set))
+                if set.variable == "datafusion.execution.time_zone" =>
+            {
+                refuse!("the time zone is fixed when the session starts; use --timezone, or a table's timezone option")
+            }
+            LogicalPlan::Statement(_)
+            | LogicalPlan::Ddl(DdlStatement::CreateFunction(_) | DdlStatement::DropFunction(_)) => self.context.clone(),
+            // These share the catalog, and report to this statement's progress.
+            _ => SessionContext::new_with_state(state.clone()),
+        };
+        let plan = context.execute_logical_plan(plan).await?.into_unoptimized_plan();
+        if plan.schema().fields().is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(DataFrame::new(state.clone(), plan).execute_stream().await?))
+    }
+
+    pub(super) async fn plan(&self, statement: Parsed, state: &SessionState) -> Result<LogicalPlan> {
+        let names = state.resolve_table_references(&statement)?;
+        let shows_one_table = matches!(&statement, Parsed::Statement(sql) if matches!(**sql, Sql::ShowColumns { .. } | Sql::ShowCreate { .. } | Sql::ShowVariable { .. } | Sql::ShowFunctions { .. }));
+        let lists_tables = !shows_one_table && names.iter().any(|name| name.schema() == Some("information_schema"));
+        for catalog in &self.catalogs {
+            if lists_tables { catalog.refresh().await? } else { catalog.forget_listing() }
+        }
+        let error = match state.statement_to_plan(statement).await {
+            Ok(plan) => return Ok(plan),
+            Err(cause) => Error::from(cause),
+        };
+        let message = error.to_string();
+        let unknown = names
+            .iter()
+            .find(|name| message.starts_with("table '") && message.ends_with(&format!("{}' not found", name.table())));
+        Err(match unknown {
+            Some(name) => self.no_such_table(name).await,
+            None => error,
+        })
+    }
+
+    pub(super) async fn plan_query(&self, query: &ast::Query, state: &SessionState) -> Result<LogicalPlan> {
+        self.plan(Parsed::Statement(Box::new(Sql::Query(Box::new(query.clone())))), state).await
+    }
+
+    /// The write runs on a task of its own, so that it can clean up, or finish its commit, after its caller has gone.
+    pub(super) async fn write(&self, export: Export, rows: LogicalPlan, state: &SessionState) -> Result<()> {
+        let input = DataFrame::new(state.clone(), rows).execute_stream().await?;
+        let (running, (_caller, gone)) =
+            (self.writes.clone().read_owned().await, tokio::sync::oneshot::channel::<()>());
+        let progress = Progress::of(state.config());
+        let task = tokio::spawn(async move {
+            let written = export.run(input, async { _ = gone.await }).await;
+            progress.update(|report| report.written = written.as_ref().ok().cloned());
+            drop(running);
+            written.map(drop)
+        });
+        task.await?
+    }
+
+    pub(super) async fn run_to_end(plan: LogicalPlan, state: &SessionState) -> Result<()> {
+        Ok(DataFrame::new(state.clone(), plan).execute_stream().await?.try_for_each(|_| async { Ok(()) }).await?)
+    }
+}
+
+/// Planned under a name that no collection can have, since DataFusion looks the new name up, which would sample a
+/// collection of that name and need its server.
+async fn plan_external_table(create: &CreateExternalTable, state: &SessionState) -> Result<LogicalPlan> {
+    let mut nameless = CreateExternalTable { name: ast::Ident::new("$").into(), ..create.clone() };
+    for (key, _) in nameless.options.iter_mut().filter(|_| create.file_type == "PARQUET") {
+        if key.trim_start_matches("format.").eq_ignore_ascii_case("compression") {
+            *key = COMPRESSION_KEY.to_owned();
+        }
+    }
+    let mut plan = state.statement_to_plan(Parsed::CreateExternalTable(nameless)).await?;
+    if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) = &mut plan {
+        (command.name, command.definition) = (table_reference(&create.name)?, Some(redact(&create.to_string())));
+    }
+    Ok(plan)
+}
+
+/// The query that an INSERT or COPY writes.
+fn source_of_write(statement: &Parsed) -> Option<Parsed> {
+    let query = match statement {
+        Parsed::CopyTo(copy) => super::copy::source_query(copy).ok()?,
+        Parsed::Statement(sql) if let Sql::Insert(insert) = &**sql => *insert.source.clone()?,
+        _ => return None,
+    };
+    Some(Parsed::Statement(Box::new(Sql::Query(Box::new(query)))))
+}

@@ -1,0 +1,175 @@
+//! Splits a script into statements, and binds `${NAME}` in its tokens, where a value cannot become SQL.
+
+use datafusion::sql::parser::{DFParserBuilder, Statement as Parsed};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use crate::error::{Error, ErrorKind, Result, excerpt, refuse};
+use crate::provider::BINDS_OWN_PARAMS;
+use crate::secret::redact;
+use crate::syntax::{Params, Piece, is_number, pieces};
+
+/// DataFusion's planner recurses once for each link of a chain such as `a OR b OR c`, in places without a guard.
+const MAX_CHAINED_OPERATORS: usize = 5000;
+
+/// One parsed statement of a script.
+#[derive(Clone)]
+pub struct Statement {
+    pub(super) parsed: Parsed,
+    text: String,
+    line: u64,
+}
+
+impl Statement {
+    /// The line of its script on which it starts.
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+}
+
+/// Its text as it was written, on one line, with no passwords and with its parameters unbound.
+impl std::fmt::Display for Statement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::fmt::Debug for Statement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+/// The tokenizer does not know `${NAME}`, so each one is replaced by its number between two letters that the script lacks.
+struct Masked<'a> {
+    text: String,
+    mark: char,
+    names: Vec<&'a str>,
+}
+
+impl<'a> Masked<'a> {
+    fn new(script: &'a str) -> Self {
+        let mark = ('\u{a500}'..'\u{a600}').find(|letter| !script.contains(*letter)).unwrap_or('\u{a66e}');
+        let (mut text, mut names) = (String::with_capacity(script.len()), Vec::new());
+        for piece in pieces(script) {
+            match piece {
+                Piece::Text(plain) => text.push_str(plain),
+                Piece::Param(name) => {
+                    // Padded, so that errors still name the right column.
+                    text.push_str(&format!("{mark}{:01$}{mark}", names.len(), name.chars().count() + 1));
+                    names.push(name);
+                }
+            }
+        }
+        Self { text, mark, names }
+    }
+
+    /// `text` with each mask replaced by what `show` makes of its name.
+    fn unmask(&self, text: &str, show: impl Fn(&str) -> Result<String>) -> Result<String> {
+        let name = |number: &str| self.names.get(number.parse::<usize>().ok()?);
+        text.split(self.mark)
+            .enumerate()
+            .map(|(at, part)| name(part).filter(|_| at % 2 == 1).map_or_else(|| Ok(part.to_owned()), |name| show(name)))
+            .collect()
+    }
+
+    fn as_written(&self, text: &str) -> String {
+        self.unmask(text, |name| Ok(format!("${{{name}}}"))).unwrap_or_default()
+    }
+
+    /// With `defer`, the text is an option that binds its own parameters.
+    fn bind(&self, token: &Token, params: &Params, defer: bool) -> Result<Vec<Token>> {
+        let mut token = token.clone();
+        let (text, quoted) = match &mut token {
+            Token::Word(word) => (&mut word.value, word.quote_style.is_some()),
+            Token::SingleQuotedString(text)
+            | Token::EscapedStringLiteral(text)
+            | Token::NationalStringLiteral(text)
+            | Token::DoubleQuotedString(text) => (text, true),
+            Token::DollarQuotedString(string) => (&mut string.value, true),
+            other if other.to_string().contains(self.mark) => {
+                refuse!("a parameter cannot stand in {}", self.as_written(&other.to_string()))
+            }
+            other => return Ok(vec![other.clone()]),
+        };
+        if !text.contains(self.mark) {
+            return Ok(vec![token]);
+        }
+        let alone =
+            !quoted && text.starts_with(self.mark) && text.ends_with(self.mark) && text.matches(self.mark).count() == 2;
+        let value = self.unmask(text, |name| {
+            params.get(name).map(|value| if defer && quoted { format!("${{{name}}}") } else { value.to_owned() })
+        })?;
+        Ok(match value.strip_prefix('-') {
+            Some(size) if alone && is_number(&value) => vec![Token::Minus, Token::Number(size.to_owned(), false)],
+            None if alone && is_number(&value) => vec![Token::Number(value, false)],
+            _ if alone => vec![Token::SingleQuotedString(value)],
+            // Part of a name, as in orders_${year}.
+            _ if !quoted => vec![Token::make_word(&value, Some('"'))],
+            _ => {
+                *text = value;
+                vec![token]
+            }
+        })
+    }
+}
+
+pub(super) fn parse(script: &str, params: &Params) -> Result<Vec<Statement>> {
+    let masked = Masked::new(script.trim_start_matches('\u{feff}'));
+    let tokens = Tokenizer::new(&GenericDialect, &masked.text)
+        .tokenize_with_location()
+        .map_err(|cause| Error::new(ErrorKind::Sql, cause))?;
+    let mut statements = Vec::new();
+    for tokens in tokens.split(|token| token.token == Token::SemiColon) {
+        let Some(start) = tokens.iter().find(|token| !is_space(token)).map(|token| token.span.start) else { continue };
+        let text: String =
+            tokens.iter().map(|token| if is_space(token) { " ".to_owned() } else { token.to_string() }).collect();
+        let text = redact(&masked.as_written(&text)).split_whitespace().collect::<Vec<_>>().join(" ");
+        statements.push(Statement {
+            parsed: parse_one(&masked, tokens, params, start)?,
+            text: excerpt(&text, 1000),
+            line: start.line,
+        });
+    }
+    Ok(statements)
+}
+
+fn is_space(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
+}
+
+fn parse_one(masked: &Masked<'_>, tokens: &[TokenWithSpan], params: &Params, start: Location) -> Result<Parsed> {
+    let is = |token: &Token, words: &[&str]| match token {
+        Token::Word(word) => words.iter().any(|known| word.value.eq_ignore_ascii_case(known)),
+        Token::SingleQuotedString(text) => {
+            words.iter().any(|known| text.trim_start_matches("format.").eq_ignore_ascii_case(known))
+        }
+        _ => false,
+    };
+    let (mut bound, mut in_options, mut defer, mut chained) = (Vec::<TokenWithSpan>::new(), false, false, 0);
+    for token in tokens.iter().filter(|token| !is_space(token)) {
+        let parts = masked
+            .bind(&token.token, params, defer)
+            .map_err(|error| error.at(format!("line {}", token.span.start.line)))?;
+        bound.extend(parts.into_iter().map(|part| TokenWithSpan::new(part, token.span)));
+        in_options |= is(&token.token, &["options"]) && is(&bound[0].token, &["create"]);
+        defer = in_options && is(&token.token, &BINDS_OWN_PARAMS);
+        chained += usize::from(
+            is(&token.token, &["and", "or", "union"])
+                || matches!(token.token, Token::Plus | Token::StringConcat | Token::Mul),
+        );
+    }
+    if chained > MAX_CHAINED_OPERATORS {
+        refuse!(
+            "line {}: the statement has more than {MAX_CHAINED_OPERATORS} operators; use IN, or join a file",
+            start.line
+        );
+    }
+    let mut parsed = DFParserBuilder::new(bound)
+        .build()?
+        .parse_statements()?
+        .pop_front()
+        .ok_or_else(|| Error::invalid("the statement is empty"))?;
+    super::literals::keep_digits(&mut parsed);
+    Ok(parsed)
+}

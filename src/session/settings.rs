@@ -1,0 +1,23 @@
+//! `SET dfmongo.<name> = <value>`.
+
+use datafusion::common::extensions_options;
+use datafusion::config::{ConfigExtension, ConfigOptions};
+
+extensions_options! {
+    pub struct Settings {
+        /// Lets an overwrite replace a partition's rows with none.
+        pub allow_empty_overwrite: bool, default = false
+        /// The largest source that is read whole, unasked, when its sampled schema turns out too narrow.
+        pub reinfer_limit: String, default = "2GB".to_owned()
+    }
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "dfmongo";
+}
+
+impl Settings {
+    pub fn of(options: &ConfigOptions) -> Self {
+        options.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+}
