@@ -8,7 +8,7 @@ use crate::decode::decode_values;
 use crate::error::{Result, refuse};
 use crate::mapping::Rules;
 use crate::raw::decimal::Decimal;
-use crate::raw::time::{nanoseconds_in, write_date, write_instant};
+use crate::raw::time::{Zone, nanoseconds_in, write_date, write_instant};
 use crate::raw::{Kind, write};
 
 /// Appends the value of a row and returns its kind.
@@ -24,6 +24,11 @@ pub(crate) fn convert(array: &ArrayRef, field: &FieldRef, rules: &Rules) -> Resu
         (DataType::Timestamp(from, Some(_)), DataType::Timestamp(to, Some(_))) => from == to,
         (DataType::Int8 | DataType::Int16 | DataType::Int32, DataType::Int64) | (DataType::Null, _) => true,
         _ => from.is_string() && to.is_string(),
+    };
+    // The day of an instant is the one in its own zone, as it is for CAST.
+    let rules = match from {
+        DataType::Timestamp(_, Some(zone)) => &Rules { zone: Zone::new(zone)?, ..rules.clone() },
+        _ => rules,
     };
     if relabelled { cast(array, to) } else { decode_values(field, rules, array.len(), encoder(array)?) }
 }

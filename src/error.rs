@@ -51,7 +51,7 @@ pub struct Error {
 pub(crate) enum Curable {
     /// A value did not fit the inferred type of the table with this id.
     Misfit(u64),
-    /// No table has a column, or no struct a member, of this name.
+    /// No table has a column, or no struct a member, of this name. Empty if a column may have been seen only as null.
     Missing(String),
     /// A hash join, which cannot spill, ran out of memory.
     JoinMemory,
@@ -133,10 +133,31 @@ impl From<DataFusionError> for Error {
                 Self::new(ErrorKind::Sql, message)
                     .curable(Curable::Missing(name.trim_start_matches("Field ").to_owned()))
             }
+            // DataFusion puts "Internal error ... file a bug report" before this one.
+            DataFusionError::Plan(message)
+                if let Some((_, call)) =
+                    message.split_once("No function matches the given name and argument types ") =>
+            {
+                let call = call.split_once(". You might").map_or(call, |(call, _)| call);
+                let error = Self::new(ErrorKind::Sql, format!("no function takes these types: {call}"));
+                let error =
+                    error.advise("Convert with CAST or TRY_CAST; a field whose values have mixed types is text");
+                Self { curable: call.contains("Utf8").then_some(Curable::Missing(String::new())), ..error }
+            }
+            DataFusionError::NotImplemented(message) if message.starts_with("Dot access not supported") => {
+                Self::new(ErrorKind::Sql, "a dot cannot follow a subscript; write items[1]['sku']")
+            }
             DataFusionError::Plan(message) | DataFusionError::Execution(message) => Self::new(ErrorKind::Sql, message),
-            DataFusionError::SQL(cause, _) => Self::new(ErrorKind::Sql, cause),
+            root @ DataFusionError::SQL(..) => Self::new(ErrorKind::Sql, syntax_message(root)),
             root => Self::new(ErrorKind::Sql, root.strip_backtrace()),
         }
+    }
+}
+
+pub(crate) fn syntax_message(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::SQL(cause, _) => cause.to_string(),
+        other => other.strip_backtrace(),
     }
 }
 

@@ -11,7 +11,7 @@ use object_store::path::Path;
 use url::Url;
 
 use crate::error::{Error, Result, refuse};
-use crate::secret::redact;
+use crate::secret::redact_location;
 
 #[derive(Clone)]
 pub(crate) struct Location {
@@ -29,17 +29,27 @@ impl Location {
         if text.trim().is_empty() {
             refuse!("the location is empty");
         }
+        if text.starts_with("mongodb:") || text.starts_with("mongodb+srv:") {
+            refuse!(
+                "{} is no file or folder; a collection is named by a URI that starts with mongodb://, and then its own name",
+                redact_location(text)
+            );
+        }
         let url = text
             .contains("://")
             .then(|| Url::parse(text))
             .transpose()
-            .map_err(|cause| Error::invalid(cause).at(text))?;
+            .map_err(|cause| Error::invalid(cause).at(redact_location(text)))?;
         let local = match &url {
             Some(url) if url.scheme() == "file" => {
                 Some(url.to_file_path().map_err(|()| Error::invalid(format!("{text} is not a local path")))?)
             }
             Some(_) => None,
-            None => Some(PathBuf::from(text)),
+            None => Some(
+                text.strip_prefix("~/")
+                    .and_then(|below| Some(std::env::home_dir()?.join(below)))
+                    .unwrap_or_else(|| text.into()),
+            ),
         };
         let local = local.map(|local| resolve(&local)).transpose()?;
         let (store_url, path) = match (&local, &url) {
@@ -48,7 +58,7 @@ impl Location {
             }
             _ => (ObjectStoreUrl::local_filesystem(), Path::from_absolute_path(local.clone().unwrap_or_default())?),
         };
-        Ok(Self { store: runtime.object_store(&store_url)?, store_url, path, local, shown: redact(text) })
+        Ok(Self { store: runtime.object_store(&store_url)?, store_url, path, local, shown: redact_location(text) })
     }
 
     /// The place at a path below this one, given with slashes and taken as it stands.

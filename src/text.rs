@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::raw::time::write_instant;
 
 /// A text format that loses nothing that it can say: NULL differs from empty text, and NaN from NULL.
@@ -43,7 +43,15 @@ impl TextFormat {
 
     /// Appends a line for each row.
     pub fn write_rows(self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let (options, mut columns) = (json_options(), Vec::new());
+        let (options, mut columns, mut names) = (json_options(), Vec::new(), std::collections::HashSet::new());
+        if let Some(repeated) =
+            batch.schema_ref().fields().iter().find(|field| self == Self::JsonLines && !names.insert(field.name()))
+        {
+            refuse!(
+                "two columns are called {}, and a JSON reader would keep only one; rename one with AS",
+                repeated.name()
+            );
+        }
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             let cell = if self == Self::JsonLines || field.data_type().is_nested() {
                 json_cell(field, array, &options)?

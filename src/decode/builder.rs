@@ -172,6 +172,11 @@ impl Builder {
     #[inline(always)]
     fn convert(&mut self, value: Value<'_>, pass: &mut Pass) -> Result<bool, Stop> {
         match &mut self.values {
+            Values::Struct(fields) if self.inferred && pass.structs_must_be_whole => {
+                pass.unmapped = false;
+                fields.read(self.rows, value, pass)?;
+                return Ok(!pass.unmapped);
+            }
             Values::Struct(fields) => fields.read(self.rows, value, pass)?,
             Values::Words { words, .. } => {
                 match scalars::word(value, self.field.data_type(), self.inferred, &pass.rules.zone)? {

@@ -2,7 +2,6 @@
 
 use super::builder::Builder;
 use super::misfit::{Pass, Stop};
-use crate::raw::json::describe;
 use crate::raw::keys::KeyMap;
 use crate::raw::{Key, Kind, Value};
 
@@ -85,10 +84,7 @@ impl OtherReaders {
         pass.unmapped = true;
         if value.kind == Kind::Array {
             return pass.misfit(|| {
-                format!(
-                    "the path {path} goes through the array {}, which needs a list or STRING column of its own",
-                    describe(value)
-                )
+                format!("the path {path} goes through an array, which needs a list or STRING column of its own")
             });
         }
         Ok(())

@@ -5,6 +5,7 @@ use arrow::datatypes::DataType;
 use crate::error::{Error, ErrorKind};
 use crate::mapping::{OnError, Rules, kind_name, sql_type};
 use crate::raw::json::{JsonStyle, describe, write_json, write_text};
+use crate::raw::time::Zone;
 use crate::raw::{Kind, Malformed, Value, write};
 
 /// Why the walk of a document ends early.
@@ -25,6 +26,8 @@ pub(crate) struct Pass {
     pub(super) rules: Rules,
     /// A field was seen that no column reads.
     pub(super) unmapped: bool,
+    /// No `_rest` is being read, so a field that an inferred struct lacks would be lost.
+    pub(super) structs_must_be_whole: bool,
     pub(super) misfits: u64,
     reasons: Vec<String>,
     keep_rejects: bool,
@@ -34,7 +37,15 @@ pub(crate) struct Pass {
 
 impl Pass {
     pub(super) fn new(rules: Rules, keep_rejects: bool) -> Self {
-        Self { rules, unmapped: false, misfits: 0, reasons: Vec::new(), keep_rejects, wants_reason: true }
+        Self {
+            rules,
+            unmapped: false,
+            structs_must_be_whole: false,
+            misfits: 0,
+            reasons: Vec::new(),
+            keep_rejects,
+            wants_reason: true,
+        }
     }
 
     /// Notes a misfit. `Ok` means that the walk goes on and leaves the value NULL.
@@ -55,6 +66,18 @@ impl Pass {
 pub(super) fn does_not_fit(path: &str, value: Value<'_>, wanted: &DataType) -> String {
     let cause = match write_text(value, JsonStyle::Plain, &mut Vec::new()) {
         Err(_) => "has text that is not valid UTF-8, and so does not fit",
+        Ok(()) if value.kind == Kind::EmbeddedDocument && matches!(wanted, DataType::Struct(_)) => {
+            "has a field that is not in"
+        }
+        Ok(())
+            if wanted.is_temporal()
+                && value
+                    .as_str()
+                    .and_then(|text| Zone::utc().parse(text))
+                    .is_some_and(|time| time % 1_000_000 == 0) =>
+        {
+            "the time zone's clocks skip or repeat, or which is out of range, so it does not fit"
+        }
         Ok(()) => "does not fit",
     };
     format!(

@@ -57,6 +57,8 @@ impl Decoder {
                 Origin::Combine => combines.push(builder),
             }
         }
+        let mut pass = Pass::new(rules.clone(), keep_rejects);
+        pass.structs_must_be_whole = combines.is_empty() && rules.on_error == OnError::Fail;
         Self {
             schema: schema_of(columns),
             mask: if combines.is_empty() { Mask::default() } else { Mask::of(columns) },
@@ -64,7 +66,7 @@ impl Decoder {
             constants,
             combines,
             rest: Vec::new(),
-            pass: Pass::new(rules.clone(), keep_rejects),
+            pass,
             rows: 0,
             misfits: Misfits::default(),
         }

@@ -12,9 +12,9 @@ use object_store::{Error as StoreError, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
 use super::files::Output;
-use super::hive::{Folder, data_files};
+use super::hive::data_files;
 use super::stage::{Stage, is_id};
-use super::{Mode, already_there, swap};
+use super::{Mode, swap};
 use crate::error::{Error, ErrorKind, Result};
 use crate::location::Location;
 
@@ -48,14 +48,14 @@ pub(super) struct Change {
     pub added: Vec<(Location, String)>,
     /// The names of the data files that go.
     pub removed: Vec<String>,
+    /// For an overwrite, the extension of data files.
+    pub replaces: Option<String>,
 }
 
 impl Journal {
     pub fn new(stage: &Stage, mode: Mode, extension: &str, outputs: &[Output]) -> Self {
-        let partitions = outputs
-            .iter()
-            .map(|output| Entry { folder: output.partition.clone(), files: output.files.clone() })
-            .collect();
+        let partitions =
+            outputs.iter().map(|output| Entry { folder: output.folder.clone(), files: output.files.clone() }).collect();
         Self { version: JOURNAL_VERSION, id: stage.id.clone(), mode, extension: extension.to_owned(), partitions }
     }
 
@@ -110,9 +110,11 @@ impl Journal {
             .map(|file| folder.relative(&file.location).to_owned())
             .filter(|name| !name.contains(&self.id))
             .collect();
-        let change = Change { folder, added, removed };
+        let change =
+            Change { folder, added, removed, replaces: (self.mode == Mode::Overwrite).then(|| self.extension.clone()) };
         if let Some(root) = &stage.root.local {
-            return Ok(swap::publish(root, &stage.temporary_name("swap"), &change)?);
+            stage.folder_locks.lock().extend(swap::publish(root, &stage.temporary_name("swap"), &change)?);
+            return Ok(());
         }
         // New files arrive before old ones go, and `_SUCCESS` is absent in between.
         let (store, path_of) = (&change.folder.store, |name: &str| change.folder.join(name).map(|file| file.path));
@@ -184,7 +186,12 @@ async fn conclude(stage: Stage, journal: &Journal) -> Result<()> {
     applied.map_err(|error| error.advise("The commit was cut short, and the next write to this table will finish it"))
 }
 
-pub(super) async fn commit(stage: Stage, folder: &Folder, journal: Journal) -> Result<()> {
+/// `still_allowed` is run once no other commit can come between it and this one.
+pub(super) async fn commit(
+    stage: Stage,
+    journal: Journal,
+    still_allowed: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let written = async {
         loop {
             stage.lease.confirm().await?;
@@ -193,12 +200,11 @@ pub(super) async fn commit(stage: Stage, folder: &Folder, journal: Journal) -> R
             }
             finish_pending(&stage).await?;
         }
-        // Two writers may both have found the folder empty.
-        if journal.mode == Mode::Create && !data_files(&folder.root, folder.extension).await?.is_empty() {
+        let allowed = still_allowed.await;
+        if allowed.is_err() {
             stage.root.store.delete(&stage.root.join(JOURNAL_NAME)?.path).await?;
-            return Err(already_there(&folder.root));
         }
-        Ok(())
+        allowed
     };
     let Err(error) = written.await else { return conclude(stage, &journal).await };
     // If it cannot be told that the journal is absent, the staged files must stay.

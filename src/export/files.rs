@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use indexmap::IndexMap;
 use object_store::buffered::BufWriter;
@@ -23,7 +21,9 @@ const MAX_OPEN_FILES: usize = 32;
 /// What one partition got.
 #[derive(Default)]
 pub(super) struct Output {
-    pub partition: String,
+    pub name: String,
+    /// The name as the table already spells it.
+    pub folder: String,
     /// The numbers of its staged files.
     pub files: Vec<usize>,
     pub rows: u64,
@@ -34,6 +34,7 @@ struct Encoding {
     partition: usize,
     last: bool,
     rows: u64,
+    encoder: Arc<Encoder>,
     task: SpawnedTask<Result<Encoded>>,
 }
 
@@ -46,7 +47,6 @@ struct OpenFile {
 pub(super) struct Files<'a> {
     export: &'a Export,
     stage: &'a Stage,
-    schema: SchemaRef,
     encoder: Option<Arc<Encoder>>,
     encoding: VecDeque<Encoding>,
     /// By partition, the least recently used first.
@@ -56,25 +56,15 @@ pub(super) struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    pub fn new(export: &'a Export, stage: &'a Stage, schema: SchemaRef) -> Self {
+    pub fn new(export: &'a Export, stage: &'a Stage) -> Self {
         Self {
             export,
             stage,
-            schema,
             encoder: None,
             encoding: VecDeque::new(),
             open: IndexMap::new(),
             outputs: IndexMap::new(),
             started: 0,
-        }
-    }
-
-    fn encoder(&mut self, first_rows: Option<&RecordBatch>) -> Result<Arc<Encoder>> {
-        match &self.encoder {
-            Some(encoder) => Ok(encoder.clone()),
-            None => {
-                Ok(self.encoder.insert(Encoder::new(self.schema.clone(), &self.export.options, first_rows)?).clone())
-            }
         }
     }
 
@@ -84,26 +74,30 @@ impl<'a> Files<'a> {
             while self.encoding.len() >= self.export.threads {
                 self.write_next().await?;
             }
-            self.outputs.entry(group.partition).or_insert_with(|| Output {
-                partition: splitter.name_of(group.partition).to_owned(),
-                ..Output::default()
-            });
-            let (encoder, rows) = (
-                self.encoder(group.batches.iter().max_by_key(|batch| batch.num_rows()))?,
-                group.batches.iter().map(|batch| batch.num_rows() as u64).sum(),
-            );
-            let task = SpawnedTask::spawn_blocking(move || encoder.encode(group.batches));
-            self.encoding.push_back(Encoding { partition: group.partition, last: group.last, rows, task });
+            self.outputs
+                .entry(group.partition)
+                .or_insert_with(|| Output { name: splitter.name_of(group.partition).to_owned(), ..Output::default() });
+            let first_rows = group.batches.iter().max_by_key(|batch| batch.num_rows());
+            let encoder = match &self.encoder {
+                Some(encoder) => encoder.clone(),
+                None => self
+                    .encoder
+                    .insert(Encoder::new(splitter.schema.clone(), &self.export.options, first_rows)?)
+                    .clone(),
+            };
+            let (rows, working) = (group.batches.iter().map(|batch| batch.num_rows() as u64).sum(), encoder.clone());
+            let task = SpawnedTask::spawn_blocking(move || working.encode(group.batches));
+            self.encoding.push_back(Encoding { partition: group.partition, last: group.last, rows, encoder, task });
         }
         Ok(())
     }
 
     async fn write_next(&mut self) -> Result<()> {
-        let Some(Encoding { partition, last, rows, task }) = self.encoding.pop_front() else { return Ok(()) };
+        let Some(Encoding { partition, last, rows, encoder, task }) = self.encoding.pop_front() else { return Ok(()) };
         let encoded = task.await??;
         // A partition with no rows still gets a file, which carries its schema.
         if !self.open.contains_key(&partition) && (rows > 0 || self.outputs[&partition].files.is_empty()) {
-            self.start_file(partition).await?;
+            self.start_file(partition, &encoder).await?;
         }
         let Some(place) = self.open.get_index_of(&partition) else { return Ok(()) };
         self.open.move_index(place, self.open.len() - 1);
@@ -119,15 +113,14 @@ impl<'a> Files<'a> {
         }
     }
 
-    async fn start_file(&mut self, partition: usize) -> Result<()> {
+    async fn start_file(&mut self, partition: usize, encoder: &Encoder) -> Result<()> {
         if let Some((&idle, _)) = self.open.first().filter(|_| self.open.len() >= MAX_OPEN_FILES) {
             self.close_file(idle).await?;
         }
         // An upload shows nothing until it completes, so one file on an object store needs no other staging.
         let direct = self.export.single_file && self.export.target.local.is_none();
         let location = if direct { self.export.target.clone() } else { self.stage.file(self.started)? };
-        let file =
-            OpenFile { content: self.encoder(None)?.start_file()?, sink: Sink::create(&location).await?, bytes: 0 };
+        let file = OpenFile { content: encoder.start_file()?, sink: Sink::create(&location).await?, bytes: 0 };
         self.open.insert(partition, file);
         self.outputs[&partition].files.push(self.started);
         self.started += 1;
@@ -150,7 +143,7 @@ impl<'a> Files<'a> {
             self.write_next().await?;
         }
         let mut outputs: Vec<_> = std::mem::take(&mut self.outputs).into_values().collect();
-        outputs.sort_unstable_by(|a, b| a.partition.cmp(&b.partition));
+        outputs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(outputs)
     }
 

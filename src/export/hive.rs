@@ -12,9 +12,11 @@ use percent_encoding::percent_decode_str;
 use crate::error::{Error, Result, excerpt, refuse};
 use crate::location::Location;
 
+pub(super) const PARQUET_MAGIC: [u8; 4] = *b"PAR1";
 const NULL_MARKER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The usual limit of a file system.
 const MAX_NAME_BYTES: usize = 255;
+const MAX_LISTINGS: usize = 20;
 
 /// The folder of a partition within its table, such as `pt=20230202/region=eu`.
 pub(crate) fn partition_name<'a>(values: impl IntoIterator<Item = (&'a FieldRef, &'a ScalarValue)>) -> Result<String> {
@@ -54,7 +56,7 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-pub(super) fn is_hidden(name: &str) -> bool {
+fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }
 
@@ -66,25 +68,42 @@ pub(super) struct Folder {
     pub partitioned_by: Vec<FieldRef>,
 }
 
-/// The data files at any depth below `folder`. Hive writes Parquet with no extension, so such files are looked into.
+/// `None` where only the content can tell: Hive writes Parquet with no extension.
+pub(super) fn is_data_name(name: &str, extension: &str) -> Option<bool> {
+    match name.rsplit_once('.') {
+        _ if is_hidden(name) => Some(false),
+        Some((_, own)) => Some(own.eq_ignore_ascii_case(extension) || extension == "parquet" && own == "parq"),
+        None => (extension != "parquet").then_some(false),
+    }
+}
+
+/// The data files at any depth below `folder`.
 pub(super) async fn data_files(folder: &Location, extension: &str) -> Result<Vec<ObjectMeta>> {
     let (mut listing, mut files) = (folder.store.list(Some(&folder.path)), Vec::new());
     while let Some(object) = listing.try_next().await? {
         // Spark and Hive do read a partition folder whose column starts with an underscore.
         let hidden = folder.relative(&object.location).split('/').any(|name| is_hidden(name) && !name.contains('='));
-        let is_data = match object.location.extension() {
+        let is_data = match is_data_name(object.location.filename().unwrap_or_default(), extension) {
             _ if hidden => false,
-            Some(own) => own.eq_ignore_ascii_case(extension) || extension == "parquet" && own == "parq",
-            None => {
-                extension == "parquet"
-                    && object.size >= 12
-                    && folder.store.get_range(&object.location, object.size - 4..object.size).await? == "PAR1"
-            }
+            Some(is_data) => is_data,
+            None => object.size >= 12 && folder.store.get_range(&object.location, 0..4).await? == PARQUET_MAGIC[..],
         };
         files.extend(is_data.then_some(object));
     }
     files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
     Ok(files)
+}
+
+/// A local folder that is exchanged during a listing may seem empty, so this lists until two listings agree.
+pub(super) async fn steady_data_files(folder: &Location, extension: &str) -> Result<Vec<ObjectMeta>> {
+    let mut files = data_files(folder, extension).await;
+    for _ in 0..if folder.local.is_some() { MAX_LISTINGS } else { 0 } {
+        match (files, data_files(folder, extension).await) {
+            (Ok(first), Ok(second)) if first == second => return Ok(second),
+            (_, second) => files = second,
+        }
+    }
+    files
 }
 
 impl Folder {
@@ -122,8 +141,9 @@ impl Folder {
 
     pub async fn existing(&self) -> Result<Existing> {
         let mut partitions = BTreeMap::<String, Partition>::new();
-        for files in
-            data_files(&self.root, self.extension).await?.chunk_by(|a, b| self.partition_of(a) == self.partition_of(b))
+        for files in steady_data_files(&self.root, self.extension)
+            .await?
+            .chunk_by(|a, b| self.partition_of(a) == self.partition_of(b))
         {
             let name = partition_name(self.partitioned_by.iter().zip(&self.values_of(&files[0])?))?;
             let partition = partitions.entry(name).or_default();

@@ -14,7 +14,7 @@ mod stage;
 mod swap;
 mod table;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
@@ -60,25 +60,45 @@ pub(crate) struct Export {
     pub mode: Mode,
     pub options: WriteOptions,
     pub allow_empty_overwrite: bool,
+    /// The rows come in part from the target itself.
+    pub reads_target: bool,
     pub threads: usize,
+}
+
+struct Staged {
+    written: Written,
+    outputs: Vec<Output>,
+    at_start: Existing,
 }
 
 impl Export {
     /// Stops and cleans up if `cancelled` resolves before the commit. Once begun, a commit is finished.
-    pub async fn run(self, input: SendableRecordBatchStream, cancelled: impl Future<Output = ()>) -> Result<Written> {
-        let place = self.target.to_string();
+    ///
+    /// `input` is started only after any commit that was cut short has been finished, since it may read the target.
+    pub async fn run(
+        self,
+        input: impl Future<Output = Result<SendableRecordBatchStream>>,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<Written> {
+        let mut cancelled = std::pin::pin!(async {
+            cancelled.await;
+            Error::new(ErrorKind::Interrupted, "cancelled")
+        });
         let outcome = async {
-            let schema = self.file_schema(&input.schema())?;
-            let stage =
-                Stage::begin(if self.single_file { self.target.parent()? } else { self.target.clone() }).await?;
-            let mut files = Files::new(&self, &stage, schema.clone());
+            let root = if self.single_file { self.target.parent()? } else { self.target.clone() };
+            let stage = tokio::select! {
+                biased;
+                stage = Stage::begin(root, !self.single_file && self.partitioned_by.is_empty()) => stage?,
+                error = &mut cancelled => return Err(error),
+            };
+            let mut files = Files::new(&self, &stage);
             let staged = tokio::select! {
-                staged = self.stage(&stage, &mut files, &schema, input) => staged,
-                () = cancelled => Err(Error::new(ErrorKind::Interrupted, "cancelled")),
+                staged = self.stage(&stage, &mut files, input) => staged,
+                error = &mut cancelled => Err(error),
             };
             files.abandon().await;
             match staged {
-                Ok((written, outputs)) => self.publish(stage, &outputs).await.map(|()| written),
+                Ok(staged) => self.publish(stage, staged).await,
                 Err(error) => {
                     stage.discard().await;
                     Err(error)
@@ -86,7 +106,7 @@ impl Export {
             }
         };
         outcome.await.map_err(|error| {
-            if error.kind() == ErrorKind::Storage { error.at(format!("writing {place}")) } else { error }
+            if error.kind() == ErrorKind::Storage { error.at(format!("writing {}", self.target)) } else { error }
         })
     }
 
@@ -129,17 +149,18 @@ impl Export {
         &self,
         stage: &Stage,
         files: &mut Files<'_>,
-        schema: &SchemaRef,
-        mut input: SendableRecordBatchStream,
-    ) -> Result<(Written, Vec<Output>)> {
+        input: impl Future<Output = Result<SendableRecordBatchStream>>,
+    ) -> Result<Staged> {
         let fixed: Option<Vec<_>> = self.partitioned_by.iter().map(|column| column.fixed.clone()).collect();
         let named = fixed
             .map(|values| partition_name(self.partitioned_by.iter().map(|column| &column.field).zip(&values)))
             .transpose()?;
         // What can be refused without the rows is refused before they are read.
-        let mut existing = self.existing(stage).await?;
+        let at_start = self.existing(stage).await?;
+        let mut input = input.await?;
+        let schema = &self.file_schema(&input.schema())?;
         if named.is_some() || self.mode != Mode::Overwrite {
-            self.check_drift(&existing, schema, named.iter().map(String::as_str)).await?;
+            self.check_drift(&at_start, schema, named.iter().map(String::as_str).collect()).await?;
         }
 
         let mut splitter = Splitter::new(
@@ -148,49 +169,59 @@ impl Export {
             &input.schema(),
             named.filter(|_| self.mode != Mode::Append || self.single_file),
         )?;
-        let mut all_null = vec![true; schema.fields().len()];
+        let (mut all_null, mut rows) = (vec![true; schema.fields().len()], 0);
         while let Some(batch) = input.try_next().await? {
             all_null
                 .iter_mut()
                 .zip(batch.columns())
                 .for_each(|(all, array)| *all &= array.logical_null_count() == array.len());
+            rows += batch.num_rows() as u64;
             splitter.push(&batch)?;
             files.write_from(&mut splitter).await?;
         }
         drop(input);
         splitter.finish()?;
+
+        // Before the last row group, with which the upload of a single file would complete.
+        let existing = self.existing(stage).await?;
+        self.check_drift(&existing, schema, splitter.names().collect()).await?;
+        let mut old_rows = HashMap::new();
+        for name in splitter.names().collect::<Vec<_>>() {
+            old_rows.insert(name.to_owned(), self.rows_to_replace(&existing, name, rows).await?);
+        }
         files.write_from(&mut splitter).await?;
         let mut outputs = files.finish().await?;
 
-        existing = self.existing(stage).await?;
-        self.check_drift(&existing, schema, outputs.iter().map(|output| output.partition.as_str())).await?;
-        let mut written = Written { location: self.target.to_string(), ..Written::default() };
+        let mut written = Written { location: self.target.to_string(), rows, ..Written::default() };
         for output in &mut outputs {
-            let old_rows = if self.mode == Mode::Overwrite {
-                drift::count_rows(&self.target, existing.files_of(&output.partition), self.options.format).await
-            } else {
-                None
-            };
-            let had_rows = old_rows.map_or_else(|| !existing.files_of(&output.partition).is_empty(), |rows| rows > 0);
-            output.partition = existing.spelling_of(&output.partition)?;
-            if self.mode == Mode::Overwrite && output.rows == 0 && had_rows && !self.allow_empty_overwrite {
-                refuse!(
-                    "the query gave no rows, which would wipe those of {}; nothing was changed. To allow it: SET dfmongo.allow_empty_overwrite = true",
-                    self.target.join(&output.partition)?
-                );
-            }
-            written.rows += output.rows;
+            output.folder = existing.spelling_of(&output.name)?;
             written.files += output.files.len() as u64;
             written.bytes += output.bytes;
             written.partitions.push(WrittenPartition {
-                name: output.partition.clone(),
-                old_rows,
+                name: output.folder.clone(),
+                old_rows: old_rows[&output.name],
                 new_rows: output.rows,
             });
         }
-        let null_columns = schema.fields().iter().zip(all_null).filter(|(_, all_null)| *all_null && written.rows > 0);
+        let null_columns = schema.fields().iter().zip(all_null).filter(|(_, all_null)| *all_null && rows > 0);
         written.null_columns = null_columns.map(|(field, _)| field.name().clone()).collect();
-        Ok((written, outputs))
+        Ok(Staged { written, outputs, at_start })
+    }
+
+    /// Refuses to replace rows with none.
+    async fn rows_to_replace(&self, existing: &Existing, partition: &str, new_rows: u64) -> Result<Option<u64>> {
+        if self.mode != Mode::Overwrite {
+            return Ok(None);
+        }
+        let files = existing.files_of(partition);
+        let old_rows = drift::count_rows(&self.target, files, self.options.format).await;
+        if new_rows == 0 && old_rows.map_or(!files.is_empty(), |rows| rows > 0) && !self.allow_empty_overwrite {
+            refuse!(
+                "the query gave no rows, which would wipe those of {}; nothing was changed. To allow it: SET dfmongo.allow_empty_overwrite = true",
+                self.target.join(partition)?
+            );
+        }
+        Ok(old_rows)
     }
 
     /// The data that is there, once any commit that was cut short has been finished.
@@ -214,27 +245,38 @@ impl Export {
         }
     }
 
-    async fn check_drift<'a>(
-        &self,
-        existing: &Existing,
-        schema: &Schema,
-        written: impl Iterator<Item = &'a str>,
-    ) -> Result<()> {
-        let replaced: HashSet<_> = written.filter(|_| self.mode == Mode::Overwrite).collect();
+    async fn check_drift(&self, existing: &Existing, schema: &Schema, mut replaced: HashSet<&str>) -> Result<()> {
+        replaced.retain(|_| self.mode == Mode::Overwrite);
         if self.options.format != Format::Parquet {
             return Ok(());
         }
         drift::check(&self.target, existing.files_except(&replaced), schema).await
     }
 
-    async fn publish(&self, stage: Stage, outputs: &[Output]) -> Result<()> {
+    async fn publish(&self, stage: Stage, Staged { written, outputs, at_start }: Staged) -> Result<Written> {
         if self.single_file {
             let published = stage.publish_file(&self.target, self.mode).await;
             stage.discard().await;
-            return published;
+            return published.map(|()| written);
         }
-        let journal = Journal::new(&stage, self.mode, self.options.format.extension(), outputs);
-        commit::commit(stage, &self.folder(), journal).await
+        let journal = Journal::new(&stage, self.mode, self.options.format.extension(), &outputs);
+        // Another writer may have committed since the first look.
+        let still_allowed = async {
+            if self.mode == Mode::Append || self.mode == Mode::Overwrite && !self.reads_target {
+                return Ok(());
+            }
+            match self.folder().existing().await? {
+                now if self.mode == Mode::Create && !now.is_empty() => Err(already_there(&self.target)),
+                now if outputs.iter().any(|output| now.files_of(&output.name) != at_start.files_of(&output.name)) => {
+                    refuse!(
+                        "another write changed {} while this statement was reading it; nothing was changed, so run it again",
+                        self.target
+                    )
+                }
+                _ => Ok(()),
+            }
+        };
+        commit::commit(stage, journal, still_allowed).await.map(|()| written)
     }
 }
 

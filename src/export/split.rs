@@ -49,7 +49,7 @@ struct Partition {
 pub(super) struct Splitter<'a> {
     columns: &'a [PartitionColumn],
     row_group_rows: usize,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     keys: RowConverter,
     index: foldhash::HashMap<Box<[u8]>, usize>,
     partitions: Vec<Partition>,
@@ -82,6 +82,10 @@ impl<'a> Splitter<'a> {
             spill: None,
             full: VecDeque::new(),
         })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.partitions.iter().map(|partition| partition.name.as_str())
     }
 
     pub fn name_of(&self, partition: usize) -> &str {

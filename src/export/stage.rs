@@ -20,23 +20,27 @@ pub(super) struct Stage {
     pub root: Location,
     pub id: String,
     pub lease: Lease,
+    /// Held until the write ends: see [`swap::lock_folder`].
+    pub folder_locks: parking_lot::Mutex<Vec<std::fs::File>>,
     made_root: bool,
 }
 
 impl Stage {
-    pub async fn begin(root: Location) -> Result<Self> {
+    /// A write that `swaps_root` waits until it is the only one there.
+    pub async fn begin(root: Location, swaps_root: bool) -> Result<Self> {
         let made_root = root.local.as_ref().is_some_and(|path| !path.exists());
+        let mut folder_locks = Vec::new();
         if let Some(path) = &root.local {
             if path.is_file() {
                 refuse!("{root} is a file, not a folder");
             }
-            std::fs::create_dir_all(path)?;
+            folder_locks.push(swap::lock_folder(path, swaps_root).await?);
         }
         // Only another writer's sweep, in the instant before the lock is taken, can make this fail.
         for _ in 0..3 {
             let id = uuid::Uuid::new_v4().simple().to_string();
             if let Some(lease) = Lease::try_take(root.join(&format!("{PREFIX}{id}.lock"))?, None).await? {
-                return Ok(Self { root, id, lease, made_root });
+                return Ok(Self { root, id, lease, made_root, folder_locks: folder_locks.into() });
             }
         }
         Err(Error::new(ErrorKind::Storage, "the lock file cannot be made"))
@@ -45,7 +49,13 @@ impl Stage {
     /// The stage of another write, if that write is dead.
     pub async fn take_over(&self, id: &str) -> Result<Option<Self>> {
         let lease = Lease::try_take(self.root.join(&format!("{PREFIX}{id}.lock"))?, Some(&self.lease)).await?;
-        Ok(lease.map(|lease| Self { root: self.root.clone(), id: id.to_owned(), lease, made_root: false }))
+        Ok(lease.map(|lease| Self {
+            root: self.root.clone(),
+            id: id.to_owned(),
+            lease,
+            made_root: false,
+            folder_locks: Default::default(),
+        }))
     }
 
     pub fn file(&self, number: usize) -> Result<Location> {

@@ -4,15 +4,42 @@
 //! The spare lies beside the table, out of reach of a glob over it, or inside if that is not possible.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use super::commit::{Change, SUCCESS};
+use super::hive::{PARQUET_MAGIC, is_data_name};
 
-/// Can be repeated after a crash at any point.
-pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Result<()> {
-    let Some(folder) = change.folder.local.as_deref() else { return Ok(()) };
+/// Keeps a table's folder from being exchanged under a writer whose staged files are in it.
+///
+/// An unpartitioned table's folder is itself exchanged, so its writers take turns. All others share the lock.
+pub(super) async fn lock_folder(folder: &Path, alone: bool) -> io::Result<File> {
+    loop {
+        fs::create_dir_all(folder)?;
+        let file = File::open(folder)?;
+        // A file system that cannot lock folders cannot exchange them either.
+        let busy =
+            matches!(if alone { file.try_lock() } else { file.try_lock_shared() }, Err(TryLockError::WouldBlock));
+        if !busy && fs::metadata(folder).is_ok_and(|now| file.metadata().is_ok_and(|locked| same_file(&now, &locked))) {
+            return Ok(file);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+}
+
+fn same_file(a: &fs::Metadata, b: &fs::Metadata) -> bool {
+    #[cfg(unix)]
+    return std::os::unix::fs::MetadataExt::ino(a) == std::os::unix::fs::MetadataExt::ino(b);
+    #[cfg(not(unix))]
+    return a.created().ok() == b.created().ok();
+}
+
+/// Can be repeated after a crash at any point. Gives the lock of the table's new folder, if that was exchanged.
+pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Result<Option<File>> {
+    let Some(folder) = change.folder.local.as_deref() else { return Ok(None) };
+    // A partition may be a link to a folder elsewhere.
+    let folder = &*fs::create_dir_all(folder).and_then(|()| folder.canonicalize())?;
     let spares: Vec<_> = root
         .parent()
         .into_iter()
@@ -20,19 +47,20 @@ pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Res
         .map(|parent| parent.join(spare_name))
         .collect();
     let arrived = |name: &String| folder.join(name).exists();
+    let mut lock = None;
     // The exchange would take the working directory from under this process.
     let in_use = std::env::current_dir().is_ok_and(|current| current.starts_with(folder));
     let one_step_anyway = change.added.len() == 1 && change.removed.is_empty();
     if !in_use && !one_step_anyway && !change.added.iter().any(|(_, name)| arrived(name)) {
         for spare in &spares {
-            if exchange(folder, spare, change).is_ok() {
+            if let Ok(locked) = exchange(folder, spare, change) {
+                lock = (folder == root).then_some(locked);
                 break;
             }
             remove_if_there(fs::remove_dir_all(spare)).ok();
         }
     }
     // Whatever is left to do: nothing after an exchange, and everything where none is possible.
-    fs::create_dir_all(folder)?;
     for (staged, name) in change.added.iter().filter(|(_, name)| !arrived(name)) {
         fs::rename(staged.local.as_deref().unwrap_or(root), folder.join(name))?;
     }
@@ -40,12 +68,12 @@ pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Res
         remove_if_there(fs::remove_file(folder.join(name)))?;
     }
     File::options().create(true).append(true).open(folder.join(SUCCESS))?;
-    spares.iter().filter(|spare| spare.exists()).try_for_each(|spare| clear_spare(spare, folder))
+    spares.iter().filter(|spare| spare.exists()).try_for_each(|spare| clear_spare(spare, folder, change))?;
+    Ok(lock)
 }
 
-fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<()> {
+fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<File> {
     remove_if_there(fs::remove_dir_all(spare))?;
-    fs::create_dir_all(folder)?;
     fs::create_dir(spare)?;
     copy_ownership(folder, spare)?;
     let removed: HashSet<_> = change.removed.iter().map(std::ffi::OsStr::new).collect();
@@ -59,17 +87,24 @@ fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<()> {
         fs::hard_link(staged.local.as_deref().unwrap_or(folder), spare.join(name))?;
     }
     File::options().create(true).append(true).open(spare.join(SUCCESS))?;
-    sync_folder(spare)?;
-    rename(spare, folder, Rename::Exchange)
+    let locked = File::open(spare)?;
+    locked.sync_all().and_then(|()| locked.lock())?;
+    rename(spare, folder, Rename::Exchange).map(|()| locked)
 }
 
-/// The spare now holds the partition's old entries. Those that could not be linked, such as folders, move back.
-fn clear_spare(spare: &Path, folder: &Path) -> io::Result<()> {
+/// The spare now holds the partition's old entries. Folders, and files that were made after the links, move back.
+fn clear_spare(spare: &Path, folder: &Path, change: &Change) -> io::Result<()> {
     for entry in fs::read_dir(spare)? {
         let entry = entry?;
-        let (name, back) = (entry.file_name(), folder.join(entry.file_name()));
-        let of_another_write = name.to_string_lossy().starts_with("_dfmongo");
-        if (entry.file_type()?.is_dir() || of_another_write) && !back.exists() {
+        let (name, metadata, back) = (entry.file_name(), entry.metadata()?, folder.join(entry.file_name()));
+        let is_parquet = || {
+            let mut start = [0; 4];
+            File::open(entry.path()).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == PARQUET_MAGIC
+        };
+        let replaced = change.replaces.as_ref().is_some_and(|extension| {
+            !metadata.is_dir() && is_data_name(&name.to_string_lossy(), extension).unwrap_or_else(is_parquet)
+        });
+        if !replaced && !fs::symlink_metadata(&back).is_ok_and(|linked| same_file(&linked, &metadata)) {
             fs::rename(entry.path(), back)?;
         }
     }

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
-use super::hive::{Folder, data_files};
+use super::hive::{Folder, steady_data_files};
 use super::{Format, WriteOptions, commit};
 use crate::error::{Error, ErrorKind, Result, refuse, suggestion};
 use crate::location::Location;
@@ -39,7 +39,7 @@ impl ParquetTable {
     pub async fn new(state: &dyn Session, root: Location, columns: &Fields, partitioned_by: &[String]) -> Result<Self> {
         let mut folder = Folder { root, extension: Format::Parquet.extension(), partitioned_by: Vec::new() };
         let data: SchemaRef = if columns.is_empty() {
-            let files = data_files(&folder.root, folder.extension).await?;
+            let files = steady_data_files(&folder.root, folder.extension).await?;
             let Some(first) = files.first() else {
                 return Err(Error::new(
                     ErrorKind::NotFound,
@@ -90,7 +90,7 @@ impl ParquetTable {
         let filters: Vec<_> =
             filters.iter().filter(|filter| self.prunes_by(filter)).cloned().map(unnormalize_col).collect();
         let (schema, mut kept) = (DFSchema::try_from(Schema::new(self.partitioned_by()))?, Vec::new());
-        for meta in data_files(self.root(), self.folder.extension).await? {
+        for meta in steady_data_files(self.root(), self.folder.extension).await? {
             let values = self.folder.values_of(&meta)?;
             let mut file = PartitionedFile::from(meta);
             file.partition_values = values;

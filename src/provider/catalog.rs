@@ -65,6 +65,11 @@ impl MongoCatalog {
     ///
     /// Tables can be queried without it. DataFusion lists names synchronously, so it cannot fetch them itself.
     pub async fn refresh(&self) -> Result<()> {
+        self.list(None, None).await
+    }
+
+    /// Lists only the database and the collection of these names, where they are given.
+    pub(crate) async fn list(&self, only_database: Option<&str>, only_collection: Option<&str>) -> Result<()> {
         let mut names = match &self.origin {
             Origin::Server(server) => server.database_names().await?,
             Origin::Folder(folder) => folder.databases.keys().cloned().collect(),
@@ -72,9 +77,13 @@ impl MongoCatalog {
         };
         names.retain(|name| !matches!(name.as_str(), "admin" | "config" | "local"));
         names.extend(self.origin.default_database());
+        names.retain(|name| only_database.is_none_or(|only| only == name));
         let list = |name: String| async move {
             match self.schema(&name).as_deref().and_then(|schema| schema.downcast_ref::<Database>()) {
-                Some(database) => database.collection_names().await.map(|names| *locked(&database.listed) = names),
+                Some(database) => database.collection_names().await.map(|mut names| {
+                    names.retain(|name| only_collection.is_none_or(|only| only == name));
+                    *locked(&database.listed) = names;
+                }),
                 None => Ok(()),
             }
         };

@@ -35,7 +35,7 @@ impl TableBuilder {
         let (source, rules) = (self.source()?, self.rules()?);
         // A fault in the declaration is reported without waiting for the server.
         let declared = if self.infers() { None } else { Some(self.columns(&rules, &Profile::default(), &[])?) };
-        let opened = source.open(progress).await?;
+        let opened = source.open().await?;
         let look = async {
             match &declared {
                 None if self.infer_all => Ok((opened.census(u64::MAX, progress).await?.unwrap_or_default(), true)),
@@ -53,7 +53,10 @@ impl TableBuilder {
             }
         };
         let (profile, whole) = look.await.map_err(|error: crate::Error| error.at(&source))?;
-        self.finish(source, Evidence { profile: Arc::new(profile), whole, wanted: Vec::new() })
+        self.finish(
+            source,
+            Evidence { profile: Arc::new(opened.or_unfiltered(profile).await?), whole, wanted: Vec::new() },
+        )
     }
 
     pub(super) fn finish(self, source: Source, evidence: Evidence) -> Result<MongoTable> {

@@ -10,7 +10,7 @@ use super::MongoTable;
 use crate::infer::Profile;
 use crate::mapping::{Kinds, REST, quote_name, sql_type};
 use crate::scan::Source;
-use crate::secret::redact;
+use crate::secret::redact_location;
 
 fn quote_text(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -19,10 +19,10 @@ fn quote_text(text: &str) -> String {
 fn statement(name: &str, columns: &str, location: &str, options: &BTreeMap<String, String>) -> String {
     let options: Vec<_> = options.iter().map(|(key, value)| format!("{key} {}", quote_text(value))).collect();
     let options = if options.is_empty() { String::new() } else { format!("\nOPTIONS ({})", options.join(", ")) };
-    redact(&format!(
+    format!(
         "CREATE EXTERNAL TABLE {name}{columns}\nSTORED AS MONGODB\nLOCATION {}{options}",
-        quote_text(location)
-    ))
+        quote_text(&redact_location(location))
+    )
 }
 
 pub(super) fn definition(command: &CreateExternalTable, options: &BTreeMap<String, String>) -> String {
@@ -68,7 +68,7 @@ impl MongoTable {
         format!(
             "-- Inferred from {basis} {} documents.\n{};\n",
             profile.present,
-            statement(&quote_name(name), &(columns + ")"), &location, &options)
+            statement(&quote_name(name), &(columns + ")"), &location, &options).replace("${", "${$}{")
         )
     }
 }

@@ -8,8 +8,8 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{conjunction_opt, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
 use mongodb::Client;
 
@@ -79,6 +79,15 @@ impl MongoTable {
         self.is_inferred() && self.origin.0.mapping.is_none()
     }
 
+    /// Whether the sample saw some column only as null, which makes it text for now.
+    pub(crate) fn has_untyped_columns(&self) -> bool {
+        self.table
+            .schema
+            .flattened_fields()
+            .iter()
+            .any(|field| field.metadata().get(crate::BSON_TYPE_KEY).is_some_and(|seen| seen == "null"))
+    }
+
     pub(crate) fn is_sampled(&self) -> bool {
         !self.origin.1.whole
     }
@@ -93,14 +102,14 @@ impl MongoTable {
         progress: &Progress,
     ) -> Result<Option<Self>> {
         let (builder, mut evidence) = (*self.origin).clone();
-        let opened = self.table.source.open(progress).await?;
+        let opened = self.table.source.open().await?;
         evidence.wanted.extend(missing.map(str::to_owned));
         if missing.is_none() || !evidence.whole || opened.bytes().is_some_and(|bytes| bytes <= CHEAP_TO_REREAD_BYTES) {
             let Some(profile) = opened.census(most_bytes, progress).await.map_err(|error| error.at(self.source()))?
             else {
                 return Ok(None);
             };
-            (evidence.profile, evidence.whole) = (Arc::new(profile), true);
+            (evidence.profile, evidence.whole) = (Arc::new(opened.or_unfiltered(profile).await?), true);
         }
         builder.finish(self.table.source.clone(), evidence).map(Some)
     }
@@ -148,7 +157,8 @@ impl TableProvider for MongoTable {
         limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let schema = DFSchema::try_from(self.schema())?;
-        let compile = |expr: &Expr| state.create_physical_expr(expr.clone(), &schema);
+        // The session's own method would coerce the types again, and so undo what its analyzer has settled.
+        let compile = |expr: &Expr| create_physical_expr(expr, &schema, state.execution_props(), &Default::default());
         let filters: Vec<_> = filters.iter().cloned().map(unnormalize_col).collect();
         let ends = self.ends.iter().map(|end| {
             Ok(End { key: end.key.clone(), compiled: compile(&end.key)?, order: end.order, rows: end.rows })
@@ -161,7 +171,7 @@ impl TableProvider for MongoTable {
             ),
             recheck: conjunction_opt(filters.iter().map(compile).collect::<Result<Vec<_>, _>>()?),
             ends: ends.collect::<Result<_>>()?,
-            source: self.table.source.open(&Progress::of(state.config())).await?,
+            source: self.table.source.open().await?,
             table: self.table.clone(),
             late_filters: Vec::new(),
             filters,

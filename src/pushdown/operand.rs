@@ -4,9 +4,9 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 
 use super::Target;
-use super::times::{Period, View};
+use super::times::View;
 use crate::mapping::Column;
-use crate::raw::time::Zone;
+use crate::raw::time::{Period, Zone};
 
 pub(crate) const OBJECT_ID_TIME: &str = "object_id_time";
 

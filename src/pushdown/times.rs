@@ -3,74 +3,20 @@
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use bson::Bson;
+use chrono::NaiveDate;
 use chrono::format::{Item, Numeric, Pad, Parsed, StrftimeItems};
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
 use datafusion::common::ScalarValue;
 
 use super::filter::{Branch, Selection};
 use super::predicate::{Test, Values, other_than};
 use crate::mapping::Kinds;
 use crate::raw::Kind;
-use crate::raw::time::{DAY, Zone, nanoseconds_in};
+use crate::raw::time::{DAY, Period, Zone, nanoseconds_in};
 
 const DATES: Kinds = Kinds::of(&[Kind::DateTime]);
 /// The last day of 9999. Later years are written with a `+`, which sorts before the digits.
 const LAST_FOUR_DIGIT_DAY: i64 = 253_402_214_400_000;
 const MAX_SPANS: usize = 2000;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Period {
-    Year,
-    Quarter,
-    Month,
-    Week,
-    Day,
-    Hour,
-    Minute,
-    Second,
-}
-
-impl Period {
-    pub fn parse(name: &str) -> Option<Self> {
-        use Period::*;
-        let names = [
-            ("year", Year),
-            ("quarter", Quarter),
-            ("month", Month),
-            ("week", Week),
-            ("day", Day),
-            ("hour", Hour),
-            ("minute", Minute),
-            ("second", Second),
-        ];
-        names.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, period)| period)
-    }
-
-    /// The start of the period that holds a wall-clock time, and the start of the next.
-    fn around(self, wall_clock: i64) -> Option<(i64, i64)> {
-        let fixed = |length: i64, origin: i64| {
-            let start = wall_clock - (wall_clock - origin).rem_euclid(length);
-            Some((start, start + length))
-        };
-        let months = |count: u32| {
-            let date = DateTime::from_timestamp_millis(wall_clock)?.date_naive();
-            let start = NaiveDate::from_ymd_opt(date.year(), date.month0() / count * count + 1, 1)?;
-            let millis = |date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
-            Some((millis(start), millis(start.checked_add_months(Months::new(count))?)))
-        };
-        match self {
-            Self::Year => months(12),
-            Self::Quarter => months(3),
-            Self::Month => months(1),
-            // 5 January 1970 was a Monday.
-            Self::Week => fixed(7 * DAY, 4 * DAY),
-            Self::Day => fixed(DAY, 0),
-            Self::Hour => fixed(3_600_000, 0),
-            Self::Minute => fixed(60_000, 0),
-            Self::Second => fixed(1000, 0),
-        }
-    }
-}
 
 pub(super) enum View {
     Instant,

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::TimeUnit;
-use chrono::{DateTime, Offset, TimeZone};
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime, Offset, TimeZone};
 
 use crate::error::{Error, Result};
 
@@ -74,6 +74,60 @@ impl Zone {
             _ => string_to_datetime(&self.rules, text),
         };
         time.ok().map(|time| i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Period {
+    Year,
+    Quarter,
+    Month,
+    Week,
+    Day,
+    Hour,
+    Minute,
+    Second,
+}
+
+impl Period {
+    pub fn parse(name: &str) -> Option<Self> {
+        use Period::*;
+        let names = [
+            ("year", Year),
+            ("quarter", Quarter),
+            ("month", Month),
+            ("week", Week),
+            ("day", Day),
+            ("hour", Hour),
+            ("minute", Minute),
+            ("second", Second),
+        ];
+        names.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, period)| period)
+    }
+
+    /// The start of the period that holds a wall-clock time, and the start of the next.
+    pub fn around(self, wall_clock: i64) -> Option<(i64, i64)> {
+        let fixed = |length: i64, origin: i64| {
+            let start = wall_clock - (wall_clock - origin).rem_euclid(length);
+            Some((start, start + length))
+        };
+        let months = |count: u32| {
+            let date = DateTime::from_timestamp_millis(wall_clock)?.date_naive();
+            let start = NaiveDate::from_ymd_opt(date.year(), date.month0() / count * count + 1, 1)?;
+            let millis = |date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
+            Some((millis(start), millis(start.checked_add_months(Months::new(count))?)))
+        };
+        match self {
+            Self::Year => months(12),
+            Self::Quarter => months(3),
+            Self::Month => months(1),
+            // 5 January 1970 was a Monday.
+            Self::Week => fixed(7 * DAY, 4 * DAY),
+            Self::Day => fixed(DAY, 0),
+            Self::Hour => fixed(3_600_000, 0),
+            Self::Minute => fixed(60_000, 0),
+            Self::Second => fixed(1000, 0),
+        }
     }
 }
 

@@ -127,7 +127,10 @@ impl Scan {
             if keys.iter().map(|keys| keys.len() - keys.null_count()).sum::<usize>() >= end.rows {
                 let first =
                     sort_limit(&concat(&keys)?, Some(SortOptions { nulls_first: false, ..end.order }), Some(end.rows))?;
-                return Ok(Some((batches, ScalarValue::try_from_array(&first, end.rows - 1)?)));
+                let worst = ScalarValue::try_from_array(&first, end.rows - 1)?;
+                // DataFusion sorts -0.0 below 0.0 and compares them as equal, so its result would depend on what came first.
+                let float_zero = matches!(worst, ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0)));
+                return Ok((!float_zero).then_some((batches, worst)));
             }
             if documents < limit {
                 break;

@@ -3,9 +3,10 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use datafusion::prelude::SessionConfig;
 use object_store::ObjectStoreExt;
 
-use super::Table;
+use super::{Opened, Scan, Table};
 use crate::decode::Misfits;
 use crate::error::{Error, ErrorKind, Result};
 use crate::report::Progress;
@@ -17,7 +18,7 @@ const REJECT_FILE_BYTES: usize = 64 << 20;
 pub enum MaxErrors {
     /// A number of documents.
     Count(u64),
-    /// A percentage of the documents read, judged when the scan ends.
+    /// A percentage of the table's documents, judged when the scan ends.
     Percent(f64),
 }
 
@@ -37,8 +38,25 @@ impl FromStr for MaxErrors {
     }
 }
 
+/// The ledgers of a statement's scans. A LIMIT or a join may drop a scan before its end, and so before its own check.
+#[derive(Default)]
+pub(crate) struct Ledgers(parking_lot::Mutex<Vec<SharedLedger>>);
+
+pub(super) type SharedLedger = Arc<tokio::sync::Mutex<Ledger>>;
+
+impl Ledgers {
+    pub async fn close(&self) -> Result<()> {
+        let ledgers = std::mem::take(&mut *self.0.lock());
+        for ledger in ledgers {
+            ledger.lock().await.close().await?;
+        }
+        Ok(())
+    }
+}
+
 pub(super) struct Ledger {
     table: Arc<Table>,
+    source: Opened,
     progress: Progress,
     documents: u64,
     misfits: u64,
@@ -47,8 +65,15 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(table: Arc<Table>, progress: Progress) -> Self {
-        Self { table, progress, documents: 0, misfits: 0, example: None, rejects: Vec::new() }
+    pub fn open(scan: &Scan, config: &SessionConfig) -> SharedLedger {
+        let (table, source, progress) = (scan.table.clone(), scan.source.clone(), Progress::of(config));
+        let ledger = SharedLedger::new(
+            Self { table, source, progress, documents: 0, misfits: 0, example: None, rejects: Vec::new() }.into(),
+        );
+        if let Some(ledgers) = config.get_extension::<Ledgers>() {
+            ledgers.0.lock().push(ledger.clone());
+        }
+        ledger
     }
 
     pub async fn add(&mut self, documents: u64, bytes: u64, misfits: Misfits) -> Result<()> {
@@ -77,19 +102,21 @@ impl Ledger {
     /// Runs before the scan's stream ends, and so before any commit.
     pub async fn close(&mut self) -> Result<()> {
         self.save_rejects().await?;
-        match self.table.max_errors {
-            Some(MaxErrors::Percent(most)) if self.misfits as f64 * 100.0 > most * self.documents as f64 => {
-                Err(self.too_many(&format!("{most}%")))
-            }
-            _ => Ok(()),
+        let Some(MaxErrors::Percent(most)) = self.table.max_errors else { return Ok(()) };
+        let exceeds = |misfits: u64, documents: u64| misfits as f64 * 100.0 > most * documents as f64;
+        if exceeds(self.misfits, self.documents) {
+            // A filter fetches the misfits and few other documents, which must not make their share look larger.
+            let counts =
+                self.source.collections().iter().map(|collection| collection.count(bson::Document::new(), None));
+            self.documents =
+                self.documents.max(futures::future::try_join_all(counts.collect::<Vec<_>>()).await?.iter().sum());
         }
+        if exceeds(self.misfits, self.documents) { Err(self.too_many(&format!("{most}%"))) } else { Ok(()) }
     }
 
     fn too_many(&self, most: &str) -> Error {
-        let message = format!(
-            "{} of the {} documents read have a misfit, and max_errors is {most}",
-            self.misfits, self.documents
-        );
+        let message =
+            format!("{} of {} documents have a misfit, and max_errors is {most}", self.misfits, self.documents);
         Error::new(ErrorKind::Misfit, message)
             .advise(format!("The first is in {}", self.example.as_deref().unwrap_or_default()))
     }
@@ -101,10 +128,8 @@ impl Ledger {
             chrono::Utc::now().format("%Y%m%dT%H%M%SZ"),
             uuid::Uuid::new_v4().simple()
         ))?;
-        file.store
-            .put(&file.path, std::mem::take(&mut self.rejects).into())
-            .await
-            .map_err(|cause| Error::from(cause).at(&file))?;
+        file.store.put(&file.path, self.rejects.clone().into()).await.map_err(|cause| Error::from(cause).at(&file))?;
+        self.rejects.clear();
         self.progress.update(|report| report.reject_files.push(file.to_string()));
         Ok(())
     }

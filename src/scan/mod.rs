@@ -18,6 +18,7 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 pub(crate) use self::ends::{End, MAX_END_ROWS};
 pub(crate) use self::exec::ScanExec;
 use self::layout::Layout;
+pub(crate) use self::misfits::Ledgers;
 pub use self::misfits::MaxErrors;
 pub(crate) use self::source::{Opened, Source};
 use crate::infer::Profile;

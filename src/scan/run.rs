@@ -71,36 +71,35 @@ impl Run {
     /// Does nothing until it is polled, by when a join has its keys.
     pub fn rows(self) -> impl Stream<Item = Result<RecordBatch>> {
         let run = Arc::new(self);
-        let state = (run.scan.limit.unwrap_or(usize::MAX), Ledger::new(run.scan.table.clone(), run.progress.clone()));
+        let state = (run.scan.limit.unwrap_or(usize::MAX), Ledger::open(&run.scan, run.context.session_config()));
         let decoded = stream::once(run.clone().decoded()).try_flatten().boxed();
-        let chunks =
-            stream::try_unfold((run, decoded, state), |(run, mut decoded, (mut wanted, mut ledger))| async move {
-                let next = if wanted == 0 {
-                    None
-                } else {
-                    decoded.try_next().await.map_err(|error| error.at(&run.scan.table.source))?
-                };
-                let Some(Decoded { mut batches, documents, bytes, misfits }) = next else {
-                    return ledger.close().await.map(|()| None);
-                };
-                run.metrics.documents.add(documents as usize);
-                run.metrics.bytes.add(bytes as usize);
-                run.metrics.skipped.add(misfits.skipped_documents as usize);
-                run.metrics.nulled.add(misfits.nulled_values as usize);
-                ledger.add(documents, bytes, misfits).await?;
-                for batch in &mut batches {
-                    *batch = batch.slice(0, batch.num_rows().min(wanted));
-                    wanted -= batch.num_rows();
-                }
-                // Whoever asked for the limit may never poll again.
-                if wanted == 0 {
-                    ledger.close().await?;
-                }
-                Ok(Some((
-                    stream::iter(batches.into_iter().filter(|batch| batch.num_rows() > 0).map(Ok)),
-                    (run, decoded, (wanted, ledger)),
-                )))
-            });
+        let chunks = stream::try_unfold((run, decoded, state), |(run, mut decoded, (mut wanted, ledger))| async move {
+            let next = if wanted == 0 {
+                None
+            } else {
+                decoded.try_next().await.map_err(|error| error.at(&run.scan.table.source))?
+            };
+            let Some(Decoded { mut batches, documents, bytes, misfits }) = next else {
+                return ledger.lock().await.close().await.map(|()| None);
+            };
+            run.metrics.documents.add(documents as usize);
+            run.metrics.bytes.add(bytes as usize);
+            run.metrics.skipped.add(misfits.skipped_documents as usize);
+            run.metrics.nulled.add(misfits.nulled_values as usize);
+            ledger.lock().await.add(documents, bytes, misfits).await?;
+            for batch in &mut batches {
+                *batch = batch.slice(0, batch.num_rows().min(wanted));
+                wanted -= batch.num_rows();
+            }
+            // Whoever asked for the limit may never poll again.
+            if wanted == 0 {
+                ledger.lock().await.close().await?;
+            }
+            Ok(Some((
+                stream::iter(batches.into_iter().filter(|batch| batch.num_rows() > 0).map(Ok)),
+                (run, decoded, (wanted, ledger)),
+            )))
+        });
         chunks.try_flatten()
     }
 

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::run::prefetch;
 use crate::dump::Dump;
-use crate::error::{Result, excerpt};
+use crate::error::Result;
 use crate::infer::Profile;
 use crate::location::Location;
 use crate::raw::Batch;
@@ -31,19 +31,11 @@ pub(crate) enum Opened {
 }
 
 impl Source {
-    pub async fn open(&self, progress: &Progress) -> Result<Opened> {
+    pub async fn open(&self) -> Result<Opened> {
         match self {
             Self::Dump(location) => Dump::open(location.clone()).await.map(Opened::Dump),
             Self::Server { server, database, collection, reading } => {
-                let (collections, absent) = server.collections(database, collection, reading).await?;
-                if !absent.is_empty() {
-                    progress.notice(format!(
-                        "{} of the collections in {collection} do not exist: {}",
-                        absent.len(),
-                        excerpt(&absent.join(", "), 200)
-                    ));
-                }
-                Ok(Opened::Collections(collections))
+                server.collections(database, collection, reading).await.map(Opened::Collections)
             }
         }
     }
@@ -91,6 +83,17 @@ impl Opened {
             },
         };
         profile_of(&batches)
+    }
+
+    /// A query that matches nothing tonight must not cost the table its columns, so those come from the other documents.
+    pub async fn or_unfiltered(&self, profile: Profile) -> Result<Profile> {
+        let filtered = self.collections().iter().filter(|collection| !collection.reading.query.is_empty());
+        let unfiltered: Vec<_> = filtered.map(Collection::without_query).collect();
+        if profile.present > 0 || unfiltered.is_empty() {
+            Ok(profile)
+        } else {
+            Ok(Self::Collections(unfiltered).sample().await?.0)
+        }
     }
 
     /// Documents from all over the source, and whether they are all that it has.

@@ -42,35 +42,25 @@ pub(crate) struct Collection {
 }
 
 impl Server {
-    /// The collection called `name`, or the members of a range such as `t_[00-15]`, and the members that do not exist.
-    pub async fn collections(
-        &self,
-        database: &str,
-        name: &str,
-        reading: &Arc<Reading>,
-    ) -> Result<(Vec<Collection>, Vec<String>)> {
+    /// The collection called `name`, or the members of a range such as `t_[00-15]`.
+    pub async fn collections(&self, database: &str, name: &str, reading: &Arc<Reading>) -> Result<Vec<Collection>> {
         if let Some(collection) = self.describe(database, name, reading).await? {
-            return Ok((vec![collection], Vec::new()));
+            return Ok(vec![collection]);
         }
         let existing = self.collection_names(database).await?;
-        let (present, absent): (Vec<_>, _) =
-            range_members(name)?.into_iter().partition(|member| existing.binary_search(member).is_ok());
-        let mut collections = Vec::new();
-        for member in &present {
-            collections.extend(self.describe(database, member, reading).await?);
-        }
-        if collections.is_empty() {
+        let missing = |name: &str| {
             let advice = if existing.is_empty() {
                 ", which has no collections; check its name".to_owned()
             } else {
-                suggestion(name, existing)
+                suggestion(name, &existing)
             };
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format!("there is no collection {name} in the database {database}{advice}"),
-            ));
+            Error::new(ErrorKind::NotFound, format!("there is no collection {name} in the database {database}{advice}"))
+        };
+        let mut collections = Vec::new();
+        for member in range_members(name)? {
+            collections.push(self.describe(database, &member, reading).await?.ok_or_else(|| missing(&member))?);
         }
-        Ok((collections, absent))
+        Ok(collections)
     }
 
     pub async fn describe(&self, database: &str, name: &str, reading: &Arc<Reading>) -> Result<Option<Collection>> {
@@ -140,7 +130,7 @@ pub(super) fn selection(database: &Database) -> SelectionCriteria {
     database.selection_criteria().cloned().unwrap_or(ReadPreference::Primary.into())
 }
 
-async fn listing(database: &Database, command: Document) -> mongodb::error::Result<Vec<Document>> {
+pub(super) async fn listing(database: &Database, command: Document) -> mongodb::error::Result<Vec<Document>> {
     database.run_cursor_command(command).selection_criteria(selection(database)).await?.try_collect().await
 }
 
@@ -165,7 +155,7 @@ fn range_members(name: &str) -> Result<Vec<String>> {
         let (first, last) = range.split_once('-')?;
         Some((prefix, first.len(), first.parse::<u64>().ok()?, last.parse::<u64>().ok()?, suffix))
     };
-    let Some((prefix, width, first, last, suffix)) = parts() else { return Ok(Vec::new()) };
+    let Some((prefix, width, first, last, suffix)) = parts() else { return Ok(vec![name.to_owned()]) };
     if last.checked_sub(first).is_none_or(|steps| steps >= MAX_RANGE_MEMBERS) || width > 255 {
         refuse!("the range in {name} must count upwards, over at most {MAX_RANGE_MEMBERS} collections");
     }

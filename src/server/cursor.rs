@@ -21,6 +21,7 @@ use crate::raw::{Batch, Value};
 const MAX_ATTEMPTS: u32 = 6;
 /// The server keeps a session's cursors until the session has been idle for 30 minutes.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
+const CANCEL_GRACE: Duration = Duration::from_secs(1);
 const COMMENT: &str = "datafusion-mongodb scan";
 
 /// One read, within the table's own query or pipeline. Plain data.
@@ -39,8 +40,8 @@ pub(crate) struct Find {
 /// From `start` up to `end`, in the order of the index, which runs through all BSON types.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct IdRange {
-    pub start: Option<Bson>,
-    pub end: Option<Bson>,
+    pub start: Bson,
+    pub end: Bson,
 }
 
 struct Open {
@@ -114,7 +115,24 @@ impl Collection {
         session.snapshot_time().ok_or_else(|| needs(Error::new(ErrorKind::Server, "the server gave no cluster time")))
     }
 
+    /// A cursor can be killed only once its id has come back, so a cancelled read waits a little for that, on its own
+    /// task. After that it hangs up, which ends the operation on the server.
     async fn open(&self, find: Find) -> Result<Open> {
+        let (collection, (_caller, gone)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
+        let given_up = async {
+            gone.await.ok();
+            tokio::time::sleep(CANCEL_GRACE).await;
+        };
+        let opening = tokio::spawn(async move {
+            tokio::select! {
+                open = collection.send(find) => open,
+                () = given_up => Err(Error::new(ErrorKind::Interrupted, "cancelled")),
+            }
+        });
+        opening.await?
+    }
+
+    async fn send(&self, find: Find) -> Result<Open> {
         let client = self.database.client();
         let mut session = match find.at {
             Some(time) => client.start_session().snapshot(true).snapshot_time(time).await?,
@@ -151,8 +169,7 @@ impl Collection {
                 .build();
             options.hint = reading.hint.clone();
             if let Some(range) = find.range {
-                (options.min, options.max) =
-                    (range.start.map(|id| doc! { "_id": id }), range.end.map(|id| doc! { "_id": id }));
+                (options.min, options.max) = (Some(doc! { "_id": range.start }), Some(doc! { "_id": range.end }));
                 (options.hint, options.sort) = (Some(Hint::Keys(doc! { "_id": 1 })), Some(doc! { "_id": 1 }));
             }
             collection
@@ -226,7 +243,7 @@ impl Reader {
                 last = document;
             }
             if let (Some(id), Ok(start)) = (last.get("_id"), field_of(last, "_id")) {
-                (self.delivered, range.start) = (Some(Delivered::UpTo(id.kind, id.bytes.to_vec())), Some(start));
+                (self.delivered, range.start) = (Some(Delivered::UpTo(id.kind, id.bytes.to_vec())), start);
             }
         }
         Ok(())

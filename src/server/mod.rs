@@ -10,14 +10,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bson::{Bson, Document, doc};
 use mongodb::Client;
 use mongodb::options::{ClientOptions, ConnectionString};
 use tokio::sync::OnceCell;
 
 pub(crate) use self::collection::{Collection, Reading};
+use self::collection::{listing, selection};
 pub(crate) use self::cursor::Find;
 use crate::error::{Error, ErrorKind, Result};
-use crate::secret::redact;
+use crate::secret::redact_location;
 
 /// The driver's own 30 s is a long wait for a mistyped address. A scan that resumes waits this long several times.
 const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,14 +41,15 @@ impl Server {
     pub fn from_uri(uri: &str) -> Result<Self> {
         // The driver's message may quote any part of a URI, so one with a password gets only general advice.
         let parsed = ConnectionString::parse(uri).map_err(|cause| {
-            let cause = if redact(uri) == uri {
+            let shown = redact_location(uri);
+            let cause = if shown == uri {
                 cause.kind.to_string()
             } else {
                 "check its options, and percent-encode any : / ? # [ ] @ % in the password".to_owned()
             };
-            Error::invalid(format!("the URI {uri} is not valid: {cause}"))
+            Error::invalid(format!("the URI {shown} is not valid: {cause}"))
         })?;
-        Ok(Self { client: Arc::default(), uri: Some(Arc::new(parsed)), shown: redact(uri) })
+        Ok(Self { client: Arc::default(), uri: Some(Arc::new(parsed)), shown: redact_location(uri) })
     }
 
     pub fn from_client(client: Client) -> Self {
@@ -80,16 +83,25 @@ impl Server {
 
     /// The databases that the user may read.
     pub async fn database_names(&self) -> Result<Vec<String>> {
-        self.client().await?.list_database_names().authorized_databases(true).await.map_err(|cause| self.failure(cause))
+        let (admin, command) = (
+            self.client().await?.database("admin"),
+            doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true },
+        );
+        let reply = admin
+            .run_command(command)
+            .selection_criteria(selection(&admin))
+            .await
+            .map_err(|cause| self.failure(cause))?;
+        Ok(names(reply.get_array("databases")?.iter().filter_map(Bson::as_document)))
     }
 
     /// The collections and views that the user may read, without the server's own.
     pub async fn collection_names(&self, database: &str) -> Result<Vec<String>> {
-        let names = self.client().await?.database(database).list_collection_names().authorized_collections(true).await;
-        let mut names = names.map_err(|cause| self.failure(cause))?;
-        names.retain(|name| !name.starts_with("system."));
-        names.sort_unstable();
-        Ok(names)
+        let (database, command) = (
+            self.client().await?.database(database),
+            doc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true },
+        );
+        Ok(names(listing(&database, command).await.map_err(|cause| self.failure(cause))?.iter()))
     }
 
     /// Waits for the cursors of dropped scans to be closed. A client that the caller gave is left to the caller.
@@ -98,6 +110,16 @@ impl Server {
             tokio::time::timeout(Duration::from_secs(2), client.clone().shutdown()).await.ok();
         }
     }
+}
+
+fn names<'a>(entries: impl Iterator<Item = &'a Document>) -> Vec<String> {
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.get_str("name").ok())
+        .filter(|name| !name.starts_with("system."))
+        .map(str::to_owned)
+        .collect();
+    names.sort_unstable();
+    names
 }
 
 impl fmt::Display for Server {

@@ -46,7 +46,12 @@ impl Collection {
         let ranges = self.ranges(cursors).await;
         let cursors = ranges.len();
         let reads = ranges.into_iter().map(|range| self.read(Find { range: Some(range), ..find.clone() }));
-        Ok((stream::select_all(reads).boxed(), cursors))
+        // A range never includes its end, and no end lies past this one value.
+        let greatest = self.read(Find {
+            filter: all_of([find.filter.clone(), doc! { "_id": { "$eq": Bson::MaxKey } }]),
+            ..find.clone()
+        });
+        Ok((stream::select_all(reads).chain(greatest).boxed(), cursors))
     }
 
     /// The better of two, since the first may have to open a connection.
@@ -89,8 +94,9 @@ impl Collection {
         let mut ids =
             if count > 1 { sampling.values_of("_id", whole_sample).await.unwrap_or_default() } else { Vec::new() };
         ids.retain(|id| !matches!(id, Bson::MinKey | Bson::MaxKey));
-        let points: Vec<_> = ids.iter().step_by(ids.len().div_ceil(count).max(1)).skip(1).cloned().map(Some).collect();
-        let (starts, ends) = ([None].into_iter().chain(points.clone()), points.into_iter().chain([None]));
+        let points: Vec<_> = ids.iter().step_by(ids.len().div_ceil(count).max(1)).skip(1).cloned().collect();
+        let (starts, ends) =
+            ([Bson::MinKey].into_iter().chain(points.clone()), points.into_iter().chain([Bson::MaxKey]));
         starts.zip(ends).map(|(start, end)| IdRange { start, end }).collect()
     }
 }

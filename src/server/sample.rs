@@ -75,7 +75,7 @@ impl Collection {
 
     /// The least and greatest `_id` of each type.
     async fn id_spans(&self) -> Result<Vec<(Bson, Bson)>> {
-        let span = async |filter: Document| {
+        let span = |filter: Document| async move {
             let end = |direction| {
                 self.values_of(
                     "_id",
@@ -128,9 +128,7 @@ fn between(least: &Bson, greatest: &Bson, share: f64) -> Option<Bson> {
         (Bson::ObjectId(a), Bson::ObjectId(b)) => {
             ObjectId::from_bytes(padded(mix_bytes(&a.bytes(), &b.bytes()), 12).try_into().ok()?).into()
         }
-        (Bson::String(a), Bson::String(b)) => {
-            String::from_utf8_lossy(&mix_bytes(a.as_bytes(), b.as_bytes())).into_owned().into()
-        }
+        (Bson::String(a), Bson::String(b)) => between_strings(a.as_bytes(), b.as_bytes(), share).into(),
         (Bson::Binary(a), Bson::Binary(b)) => {
             Binary { subtype: a.subtype, bytes: padded(mix_bytes(&a.bytes, &b.bytes), a.bytes.len()) }.into()
         }
@@ -139,4 +137,23 @@ fn between(least: &Bson, greatest: &Bson, share: f64) -> Option<Bson> {
         }
         _ => mix(number(least)?, number(greatest)?).into(),
     })
+}
+
+/// Counts in the smallest alphabet that the ends are written in, so that keys of digits get no probes among the letters.
+fn between_strings(least: &[u8], greatest: &[u8], share: f64) -> String {
+    const PLACES: usize = 6;
+    let (shared, ascii) = (least.iter().zip(greatest).take_while(|(a, b)| a == b).count(), Vec::from_iter(b' '..=b'~'));
+    let covers = |alphabet: &&[u8]| {
+        [least, greatest].iter().all(|end| end[shared..].iter().take(PLACES).all(|byte| alphabet.contains(byte)))
+    };
+    let alphabet = [&b"0123456789"[..], b"0123456789abcdef"].into_iter().find(covers).unwrap_or(&ascii);
+    let digit = |end: &[u8], place| {
+        end.get(shared + place)
+            .map_or(0, |byte| alphabet.partition_point(|letter| letter < byte).min(alphabet.len() - 1))
+    };
+    let number =
+        |end: &[u8]| (0..PLACES).fold(0.0, |number, place| number * alphabet.len() as f64 + digit(end, place) as f64);
+    let (mixed, base) = ((number(least) * (1.0 - share) + number(greatest) * share) as u64, alphabet.len() as u64);
+    let digits = (0..PLACES as u32).rev().map(|place| alphabet[(mixed / base.pow(place) % base) as usize]);
+    String::from_utf8_lossy(&least[..shared].iter().copied().chain(digits).collect::<Vec<_>>()).into_owned()
 }

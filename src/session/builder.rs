@@ -11,11 +11,11 @@ use mongodb::Client;
 
 use super::files::{ParquetFactory, WithFiles};
 use super::settings::Settings;
-use super::{Session, file_sizes, literals, types};
+use super::{Session, file_sizes, literals, times, types};
 use crate::error::{Result, refuse};
 use crate::provider::{MongoCatalog, MongoTableFactory, Origin, session_zone};
 use crate::raw::time::Zone;
-use crate::secret::redact;
+use crate::secret::redact_location;
 use crate::server::Server;
 use crate::syntax::Params;
 
@@ -125,7 +125,7 @@ impl SessionBuilder {
             catalogs.push(catalog);
         }
         let location = self.source.map(|given| match given {
-            Given::Text(text) if redact(&text) == text => text,
+            Given::Text(text) if redact_location(&text) == text => text,
             _ => "env:MONGODB_URI".to_owned(),
         });
         Ok(Session { context, sources: factory.sources, catalogs, params, location, writes: Arc::default() })
@@ -181,7 +181,9 @@ fn configure(
         .with_physical_optimizer_rules(rules)
         .with_table_factory("PARQUET".to_owned(), parquet)
         .build();
-    state.register_udf(Arc::new(types::Now::new(zone).into()))?;
+    state.register_udf(Arc::new(times::Now::new(zone).into()))?;
+    state.register_udf(Arc::new(times::DateTrunc::new().into()))?;
+    state.add_analyzer_rule(Arc::new(times::CoercedTimes));
     state.register_function_rewrite(Arc::new(literals::Comparisons))?;
     datafusion_functions_json::register_all(&mut state)?;
     Ok(state)

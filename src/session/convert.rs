@@ -66,9 +66,9 @@ impl ScalarUDFImpl for Convert {
             return misfit(format!("{name} is NOT NULL, and the query gives it a NULL"));
         }
         let converted = convert(&values, &self.field, &Rules { zone: Zone::new(&self.zone)?, ..Rules::default() });
-        Ok(ColumnarValue::Array(
-            converted.map_err(|error| error.at("INSERT").advise("Only an explicit CAST may lose digits"))?,
-        ))
+        Ok(ColumnarValue::Array(converted.map_err(|error| {
+            error.at("INSERT").advise("INSERT converts only without loss; anything else needs an explicit CAST")
+        })?))
     }
 }
 

@@ -43,7 +43,16 @@ impl Export {
             Settings::of(state.config_options()).allow_empty_overwrite,
             state.config().target_partitions().clamp(1, 8),
         );
-        Self { target, single_file: false, partitioned_by: Vec::new(), mode, options, allow_empty_overwrite, threads }
+        Self {
+            target,
+            single_file: false,
+            partitioned_by: Vec::new(),
+            mode,
+            options,
+            allow_empty_overwrite,
+            reads_target: false,
+            threads,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) fn looks_like_a_path(name: &str) -> bool {
 pub(super) fn is_folder(text: &str, location: &Location) -> bool {
     match &location.local {
         Some(path) if path.exists() => path.is_dir(),
-        _ => !text.contains(['*', '?']) && (text.ends_with('/') || !location.name().contains('.')),
+        _ => text.ends_with('/') || !text.contains(['*', '?']) && !location.name().contains('.'),
     }
 }
 
@@ -109,7 +109,8 @@ async fn file_table(state: &SessionState, path: &str) -> crate::Result<Arc<dyn T
     let first = async { url.list_all_files(state, &*location.store, "").await?.try_next().await };
     match first.await {
         Ok(Some(_)) => {}
-        Err(cause) if !matches!(&cause, datafusion::error::DataFusionError::ObjectStore(cause) if matches!(**cause, object_store::Error::NotFound { .. })) => {
+        Err(cause) if !matches!(&cause, datafusion::error::DataFusionError::ObjectStore(cause) if matches!(**cause, object_store::Error::NotFound { .. })) =>
+        {
             return Err(cause.into());
         }
         _ => return Err(Error::new(ErrorKind::NotFound, "no such file")),
@@ -169,7 +170,7 @@ async fn keep_codes_as_text(state: &SessionState, as_text: &ListingTable, schema
                 let float = schema.field(*at).data_type().is_floating();
                 let loses = |text: &str| {
                     matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..])
-                        || float && text.len() > 15 && super::literals::loses_digits(text)
+                        || float && text.len() > 15 && super::digits::loses_digits(text)
                 };
                 lossy[*at] = lossy[*at] || values.as_string::<i32>().iter().flatten().any(loses);
             }

@@ -1,24 +1,25 @@
 //! `INSERT` and `ALTER TABLE ... ADD PARTITION`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use datafusion::sql::sqlparser::ast::{self, AlterTableOperation, BinaryOperator, SelectItem, SetExpr, TableFactor};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+use datafusion::sql::sqlparser::ast::{self, AlterTableOperation, BinaryOperator, SelectItem, SetExpr};
 
 use super::Session;
 use super::convert::Convert;
-use super::run::table_reference;
-use crate::error::{Curable, Error, Result, refuse, suggestion};
+use super::digits::keep_all_digits;
+use super::run::{run_to_end, table_reference};
+use super::star::check_names;
+use crate::error::{Result, refuse, suggestion};
 use crate::export::{Export, Mode, ParquetTable, PartitionColumn, partition_name};
-use crate::mapping::REST;
 use crate::provider::{MongoTable, session_zone};
-use crate::report::Progress;
 
 impl Session {
     async fn target(&self, name: &ast::ObjectName) -> Result<Arc<dyn TableProvider>> {
@@ -80,7 +81,6 @@ impl Session {
         };
         let targets: Vec<_> = table.schema().fields().iter().filter(|field| !is_fixed(field)).cloned().collect();
 
-        let mut rows = self.plan_query(query, state).await?;
         let mut listed: Vec<_> = insert
             .columns
             .iter()
@@ -108,8 +108,14 @@ impl Session {
             listed = targets.iter().map(|field| field.name().clone()).collect();
         }
 
+        let mut query = query.clone();
+        let is_decimal =
+            |name: &String| targets.iter().any(|field| field.name() == name && field.data_type().is_decimal());
+        keep_all_digits(&mut query, |position| listed.get(position).is_some_and(is_decimal));
+        name_repeats(&mut query.body);
+        let mut rows = self.plan_query(&query, state).await?;
         let given = rows.schema().columns();
-        let names = match self.inferred_star(query, &rows).await? {
+        let names = match self.inferred_star(*query, &rows).await? {
             Some(sampled) => {
                 rows = check_names(rows, &listed, sampled, state)
                     .map_err(|error| error.at(format!("SELECT * is matched to {name} by name")))?;
@@ -134,7 +140,7 @@ impl Session {
 
         let Some(parquet) = parquet else {
             let operation = if insert.overwrite { InsertOp::Overwrite } else { InsertOp::Append };
-            return Self::run_to_end(
+            return run_to_end(
                 LogicalPlanBuilder::insert_into(
                     rows,
                     table_reference(name)?,
@@ -154,102 +160,27 @@ impl Session {
         )
         .await
     }
+}
 
-    /// If a `*` passes on the columns of an inferred table, whose order is not the user's: whether it is only sampled.
-    async fn inferred_star(&self, query: &ast::Query, rows: &LogicalPlan) -> Result<Option<bool>> {
-        let (mut pending, mut ctes, mut found, mut any_star) = (vec![query], Vec::new(), None, false);
-        while let Some(query) = pending.pop() {
-            ctes.extend(query.with.iter().flat_map(|with| &with.cte_tables));
-            let mut body = &*query.body;
-            while let SetExpr::SetOperation { left, .. } = body {
-                body = left;
-            }
-            let select = match body {
-                SetExpr::Select(select)
-                    if select
-                        .projection
-                        .iter()
-                        .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))) =>
+/// DataFusion wants the names of a query's columns to differ, which means nothing where they pair by position.
+fn name_repeats(body: &mut SetExpr) {
+    match body {
+        SetExpr::Select(select) => {
+            let mut seen = HashSet::new();
+            for (position, item) in select.projection.iter_mut().enumerate() {
+                if let SelectItem::UnnamedExpr(expr) = item
+                    && !seen.insert(expr.to_string())
                 {
-                    select
-                }
-                SetExpr::Query(inner) => {
-                    pending.push(inner);
-                    continue;
-                }
-                _ => continue,
-            };
-            any_star = true;
-            for factor in select
-                .from
-                .iter()
-                .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)))
-            {
-                match factor {
-                    TableFactor::Derived { subquery, .. } => pending.push(subquery),
-                    TableFactor::Table { name, args: None, .. } => {
-                        match ctes.iter().position(|cte| name.to_string() == cte.alias.name.to_string()) {
-                            Some(cte) => pending.push(&ctes.remove(cte).query),
-                            None => {
-                                let table = self.table(&table_reference(name)?).await?;
-                                let inferred = table
-                                    .as_deref()
-                                    .and_then(|table| table.downcast_ref::<MongoTable>())
-                                    .filter(|table| table.has_inferred_columns());
-                                let expanded = inferred.filter(|table| {
-                                    table
-                                        .schema()
-                                        .fields()
-                                        .iter()
-                                        .any(|field| rows.schema().has_column_with_unqualified_name(field.name()))
-                                });
-                                found = found.max(expanded.map(MongoTable::is_sampled));
-                            }
-                        }
-                    }
-                    _ => {}
+                    *item = SelectItem::ExprWithAlias {
+                        expr: expr.clone(),
+                        alias: ast::Ident::new(format!("column {}", position + 1)),
+                    };
                 }
             }
         }
-        // Through a view, `_rest` is the only sign.
-        Ok(found.or((any_star && rows.schema().has_column_with_unqualified_name(REST)).then_some(false)))
+        SetExpr::SetOperation { left, right, .. } => [left, right].into_iter().for_each(|side| name_repeats(side)),
+        _ => {}
     }
-}
-
-/// A column that the target lacks would be lost, so it is an error. `_id` may be left out, and so may an empty `_rest`.
-fn check_names(rows: LogicalPlan, targets: &[String], sampled: bool, state: &SessionState) -> Result<LogicalPlan> {
-    let given = rows.schema().columns();
-    let extra: Vec<_> = given.iter().filter(|column| !targets.contains(&column.name)).collect();
-    if let Some(unseen) =
-        targets.iter().find(|name| sampled && *name != REST && given.iter().all(|column| column.name != **name))
-    {
-        return Err(Error::invalid(format!("there is no column {unseen}")).curable(Curable::Missing(unseen.clone())));
-    }
-    if let Some((_, repeated)) =
-        given.iter().enumerate().find(|(at, column)| given[..*at].iter().any(|earlier| earlier.name == column.name))
-    {
-        refuse!("the query gives two columns called {}; list the columns that you want", repeated.name);
-    }
-    let lost: Vec<_> =
-        extra.iter().map(|column| column.name.as_str()).filter(|name| !matches!(*name, "_id" | REST)).collect();
-    if let Some(first) = lost.first() {
-        refuse!(
-            "it has no place for {0}; add them to the table, or write SELECT * EXCEPT ({0}){1}",
-            lost.join(", "),
-            suggestion(first, targets)
-        );
-    }
-    if extra.iter().any(|column| column.name == "_id") {
-        Progress::of(state.config())
-            .notice("_id is not written, since the target has no column of that name".to_owned());
-    }
-    let Some(rest) = extra.iter().find(|column| column.name == REST) else { return Ok(rows) };
-    let nowhere = Convert::call(
-        Expr::Column((*rest).clone()),
-        &Arc::new(Field::new(REST, DataType::Null, true)),
-        &session_zone(state.config_options())?,
-    );
-    Ok(LogicalPlanBuilder::from(rows).filter(nowhere.is_null())?.build()?)
 }
 
 /// Reads `PARTITION (pt='20230202', region)`.

@@ -3,127 +3,15 @@
 //! DataFusion reads `9999999.4999999999` as a double and compares a DECIMAL with it as one. It compares a timestamp with
 //! text or a date in nanoseconds, which end in 2262, and with a date in UTC, whatever the column's zone.
 
-use std::ops::ControlFlow;
-
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, cast, lit};
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, VisitMut, VisitorMut};
 
+use super::digits::{CHOOSING_FUNCTIONS, decimal_type};
 use crate::raw::decimal::Decimal;
-
-/// The precision and scale that hold a number as it is written.
-fn decimal_type(decimal: Decimal) -> Option<(u8, i8)> {
-    let digits = (decimal.whole_digits() + decimal.scale()).max(1);
-    (digits <= 38).then_some((digits as u8, decimal.scale() as i8))
-}
-
-/// Before planning: a literal with more digits than a double has becomes a cast of its text.
-pub(super) fn keep_digits(statement: &mut Statement) {
-    let _ = match statement {
-        Statement::Statement(statement) => statement.visit(&mut LongNumbers),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => query.visit(&mut LongNumbers),
-        Statement::Explain(explain) => return keep_digits(&mut explain.statement),
-        _ => return,
-    };
-}
-
-struct LongNumbers;
-
-/// The number in `expr`, under any sign and brackets, unless it is read as an integer.
-fn fraction_in(expr: &mut ast::Expr) -> Option<(&mut ast::Expr, String)> {
-    match expr {
-        ast::Expr::Nested(inner) | ast::Expr::UnaryOp { expr: inner, .. } => fraction_in(inner),
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. })
-            if text.parse::<u64>().is_err() =>
-        {
-            let text = text.clone();
-            Some((expr, text))
-        }
-        _ => None,
-    }
-}
-
-pub(super) fn loses_digits(text: &str) -> bool {
-    let Some((written, (_, scale))) =
-        Decimal::parse(text.as_bytes()).and_then(|written| Some((written, decimal_type(written)?)))
-    else {
-        return false;
-    };
-    Decimal::from_f64(written.to_f64()).and_then(|read| read.exact(scale)) != written.exact(scale)
-}
-
-/// If one of the numbers needs it, all become decimals, since a double among them would turn the others back.
-fn make_exact<'a>(exprs: impl IntoIterator<Item = &'a mut ast::Expr>) {
-    let numbers: Vec<_> = exprs.into_iter().filter_map(fraction_in).collect();
-    if !numbers.iter().any(|(_, text)| loses_digits(text)) {
-        return;
-    }
-    for (expr, text) in numbers {
-        let Some((decimal, (precision, scale))) =
-            Decimal::parse(text.as_bytes()).and_then(|decimal| Some((decimal, decimal_type(decimal)?)))
-        else {
-            continue;
-        };
-        let plain = ScalarValue::Decimal128(decimal.exact(scale), precision, scale)
-            .cast_to(&DataType::Utf8)
-            .map_or(text, |plain| plain.to_string());
-        let data_type = ast::DataType::Decimal(ast::ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into()));
-        *expr = ast::Expr::Cast {
-            kind: ast::CastKind::Cast,
-            expr: Box::new(ast::Expr::value(ast::Value::SingleQuotedString(plain))),
-            data_type,
-            array: false,
-            format: None,
-        };
-    }
-}
-
-impl VisitorMut for LongNumbers {
-    type Break = ();
-
-    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
-        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq, Spaceship};
-        match expr {
-            ast::Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship, right }
-            | ast::Expr::IsDistinctFrom(left, right)
-            | ast::Expr::IsNotDistinctFrom(left, right)
-            | ast::Expr::Between { low: left, high: right, .. } => make_exact([&mut **left, &mut **right]),
-            ast::Expr::InList { list, .. } => make_exact(list),
-            ast::Expr::Cast { expr, data_type: ast::DataType::Decimal(_) | ast::DataType::Numeric(_), .. } => {
-                make_exact([&mut **expr])
-            }
-            ast::Expr::Case { operand: Some(_), conditions, .. } => {
-                make_exact(conditions.iter_mut().map(|when| &mut when.condition))
-            }
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
-        match &mut *query.body {
-            ast::SetExpr::Values(values) => {
-                for column in 0..values.rows.first().map_or(0, |row| row.len()) {
-                    make_exact(values.rows.iter_mut().filter_map(|row| row.get_mut(column)));
-                }
-            }
-            ast::SetExpr::Select(select) => {
-                for item in &mut select.projection {
-                    if let ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } = item {
-                        make_exact([expr]);
-                    }
-                }
-            }
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    }
-}
 
 /// After planning, when types are known and before DataFusion coerces them.
 #[derive(Debug)]
@@ -134,7 +22,7 @@ impl FunctionRewrite for Comparisons {
         "literals_follow_columns"
     }
 
-    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, options: &ConfigOptions) -> Result<Transformed<Expr>> {
         use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
         let changed = match &mut expr {
             Expr::BinaryExpr(binary)
@@ -145,6 +33,17 @@ impl FunctionRewrite for Comparisons {
             Expr::Between(between) => {
                 follow(&between.expr, [&mut *between.low, &mut *between.high], schema)
                     | follow(&between.low, [&mut *between.expr], schema)
+            }
+            Expr::ScalarFunction(call) if CHOOSING_FUNCTIONS.contains(&call.name()) => {
+                follow_any(call.args.iter_mut().collect(), schema)
+            }
+            Expr::Case(Case { expr: None, when_then_expr, else_expr }) => follow_any(
+                when_then_expr.iter_mut().map(|(_, then)| then).chain(else_expr).map(|result| &mut **result).collect(),
+                schema,
+            ),
+            Expr::ScalarFunction(call) if call.name() == "from_unixtime" && call.args.len() == 1 => {
+                call.args.extend(options.execution.time_zone.clone().map(lit));
+                true
             }
             Expr::InList(list) => follow(&list.expr, &mut list.list, schema),
             Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => {
@@ -163,6 +62,14 @@ fn follow<'a>(leader: &Expr, followers: impl IntoIterator<Item = &'a mut Expr>, 
         .filter_map(|follower| adapted(follower, &data_type, schema).map(|adapted| *follower = adapted))
         .count()
         > 0
+}
+
+/// For alternatives, of which the first timestamp or decimal leads.
+fn follow_any(alternatives: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let leads =
+        |expr: &&&mut Expr| matches!(expr.get_type(schema), Ok(DataType::Timestamp(..) | DataType::Decimal128(..)));
+    let leader = alternatives.iter().find(leads).map(|leader| (**leader).clone());
+    leader.is_some_and(|leader| follow(&leader, alternatives, schema))
 }
 
 fn adapted(expr: &Expr, to: &DataType, schema: &DFSchema) -> Option<Expr> {

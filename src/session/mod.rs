@@ -3,17 +3,22 @@
 mod builder;
 mod convert;
 mod copy;
+mod digits;
 mod file_sizes;
 mod files;
 mod insert;
+mod listing;
 mod literals;
 mod rerun;
 mod run;
 mod script;
 mod settings;
+mod star;
 #[cfg(feature = "cloud")]
 mod stores;
+mod times;
 mod types;
+mod views;
 
 use std::sync::Arc;
 
@@ -184,6 +189,17 @@ impl Session {
             near if !near.is_empty() => near,
             _ if self.location.is_none() && name.schema().is_none() => {
                 ". No SOURCE is given, and MONGODB_URI is not set".to_owned()
+            }
+            _ if name.catalog().is_none()
+                && name.schema().is_some_and(|source| self.context.catalog(source).is_some()) =>
+            {
+                ". A table of a further source is written source.database.collection".to_owned()
+            }
+            _ if names.is_empty()
+                && name.schema().is_none()
+                && self.context.state().config_options().catalog.default_schema == "public" =>
+            {
+                ". The source names no database; add one to it, or write database.collection".to_owned()
             }
             _ if names.is_empty() => {
                 ". Its database has no collections; name the right one in the URI, or write database.collection"

@@ -13,7 +13,7 @@ use super::{Session, Statement, parse_size};
 use crate::error::{Curable, Error, ErrorKind, Result};
 use crate::provider::{Database, MongoTable};
 use crate::report::Progress;
-use crate::scan::MustResume;
+use crate::scan::{Ledgers, MustResume};
 
 const MAX_RESTARTS: u32 = 3;
 
@@ -22,6 +22,7 @@ const MAX_RESTARTS: u32 = 3;
 struct Cures {
     restarts: u32,
     sort_merge_joins: bool,
+    remade_views: bool,
     reinferred: HashSet<(TableReference, Option<String>)>,
 }
 
@@ -36,6 +37,7 @@ impl Session {
         loop {
             let mut state = self.context.state();
             state.config_mut().set_extension(Arc::new(progress.clone()));
+            state.config_mut().set_extension(Arc::new(Ledgers::default()));
             if cures.restarts > 0 {
                 state.config_mut().set_extension(Arc::new(MustResume));
             }
@@ -88,14 +90,20 @@ impl Session {
     ) -> Result<()> {
         let (progress, limit) = (Progress::of(state.config()), Settings::of(state.config_options()).reinfer_limit);
         let missing = if let Some(Curable::Missing(name)) = &error.curable { Some(name.clone()) } else { None };
-        let mut changed = false;
-        for name in state.resolve_table_references(&statement.parsed)? {
+        let (tables, views) = self.tables_and_views(&statement.parsed, state).await?;
+        // An earlier statement may already have inferred the table under a view again.
+        let mut changed = !views.is_empty() && !std::mem::replace(&mut cures.remade_views, true);
+        for name in tables {
             let provider = self.table(&name).await?;
             let Some(table) = provider.as_deref().and_then(|table| table.downcast_ref::<MongoTable>()) else {
                 continue;
             };
-            let concerned =
-                table.is_inferred() && (missing.is_some() || error.curable == Some(Curable::Misfit(table.id())));
+            let concerned = match missing.as_deref() {
+                _ if !table.is_inferred() => false,
+                Some("") => table.is_sampled() && table.has_untyped_columns(),
+                Some(_) => true,
+                None => error.curable == Some(Curable::Misfit(table.id())),
+            };
             if !concerned || !cures.reinferred.insert((name.clone(), missing.clone())) {
                 continue;
             }
@@ -125,14 +133,20 @@ impl Session {
                 schema.register_table(name.table().to_owned(), better)?;
             }
         }
-        if changed { Ok(()) } else { Err(error) }
+        if !changed {
+            return Err(error);
+        }
+        for view in views {
+            self.create_view(view, state).await?;
+        }
+        Ok(())
     }
 }
 
 /// A message without its advice.
 fn first_sentence(error: &Error) -> String {
     let message = error.to_string();
-    let advice = [". The type was", ". Did you mean", ". The columns are", ". A scan in"]
+    let advice = [". The type was", ". Did you mean", ". The columns are", ". A scan in", ". Convert with"]
         .iter()
         .filter_map(|start| message.rfind(start))
         .min();

@@ -1,19 +1,23 @@
 //! One run of one statement.
 
 use datafusion::common::TableReference;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlanStatement};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{CreateExternalTable, Statement as Parsed};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, Statement as Sql};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::files::COMPRESSION_KEY;
 use super::{Session, Statement};
 use crate::error::{Error, Result, refuse};
-use crate::export::Export;
+use crate::export::{Export, ParquetTable};
 use crate::report::Progress;
+use crate::scan::Ledgers;
 use crate::secret::redact;
 
 pub(super) fn table_reference(name: &ast::ObjectName) -> Result<TableReference> {
@@ -40,6 +44,11 @@ impl Session {
             Parsed::Statement(sql) => match &**sql {
                 Sql::Insert(insert) => return self.insert(insert, state).await.map(|()| None),
                 Sql::AlterTable(alter) => return self.add_partitions(alter, state).await.map(|()| None),
+                Sql::CreateView(_) => return self.create_view(statement.parsed.clone(), state).await.map(|()| None),
+                Sql::ShowDatabases { .. } | Sql::ShowSchemas { .. } => {
+                    let query = "SELECT DISTINCT table_catalog, table_schema FROM information_schema.tables WHERE table_schema <> 'information_schema' ORDER BY 1, 2";
+                    self.plan(state.sql_to_statement(query, &Default::default())?, state).await?
+                }
                 // DataFusion hands `WHERE false`, a subquery or a LIMIT to a table as no filter at all.
                 Sql::Delete(_) | Sql::Update(_) | Sql::Merge(_) | Sql::Truncate(_) => {
                     refuse!(
@@ -56,6 +65,11 @@ impl Session {
             {
                 refuse!("the time zone is fixed when the session starts; use --timezone, or a table's timezone option")
             }
+            LogicalPlan::Ddl(DdlStatement::DropTable(drop))
+                if !drop.if_exists && !self.context.table_exist(drop.name.clone())? =>
+            {
+                refuse!("{} is not a declared table; DROP TABLE never drops a collection or a file", drop.name)
+            }
             LogicalPlan::Statement(_)
             | LogicalPlan::Ddl(DdlStatement::CreateFunction(_) | DdlStatement::DropFunction(_)) => self.context.clone(),
             // These share the catalog, and report to this statement's progress.
@@ -63,20 +77,19 @@ impl Session {
         };
         let plan = context.execute_logical_plan(plan).await?.into_unoptimized_plan();
         if plan.schema().fields().is_empty() {
-            return Ok(None);
+            return run_to_end(plan, state).await.map(|()| None);
         }
-        Ok(Some(DataFrame::new(state.clone(), plan).execute_stream().await?))
+        start(plan, state.clone()).await.map(Some)
     }
 
     pub(super) async fn plan(&self, statement: Parsed, state: &SessionState) -> Result<LogicalPlan> {
         let names = state.resolve_table_references(&statement)?;
-        let shows_one_table = matches!(&statement, Parsed::Statement(sql) if matches!(**sql, Sql::ShowColumns { .. } | Sql::ShowCreate { .. } | Sql::ShowVariable { .. } | Sql::ShowFunctions { .. }));
-        let lists_tables = !shows_one_table && names.iter().any(|name| name.schema() == Some("information_schema"));
-        for catalog in &self.catalogs {
-            if lists_tables { catalog.refresh().await? } else { catalog.forget_listing() }
-        }
+        // These go through information_schema too, but need no table that they do not name.
+        let shows_no_listing = matches!(&statement, Parsed::Statement(sql) if matches!(**sql, Sql::ShowColumns { .. } | Sql::ShowCreate { .. } | Sql::ShowVariable { .. } | Sql::ShowFunctions { .. }));
+        self.catalogs.iter().for_each(|catalog| catalog.forget_listing());
         let error = match state.statement_to_plan(statement).await {
-            Ok(plan) => return Ok(plan),
+            Ok(plan) if shows_no_listing => return Ok(plan),
+            Ok(plan) => return self.list_tables_for(&plan).await.map(|()| plan),
             Err(cause) => Error::from(cause),
         };
         let message = error.to_string();
@@ -94,11 +107,19 @@ impl Session {
     }
 
     /// The write runs on a task of its own, so that it can clean up, or finish its commit, after its caller has gone.
-    pub(super) async fn write(&self, export: Export, rows: LogicalPlan, state: &SessionState) -> Result<()> {
-        let input = DataFrame::new(state.clone(), rows).execute_stream().await?;
+    pub(super) async fn write(&self, mut export: Export, rows: LogicalPlan, state: &SessionState) -> Result<()> {
+        rows.apply_with_subqueries(|node| {
+            let table =
+                if let LogicalPlan::TableScan(scan) = node { source_as_provider(&scan.source).ok() } else { None };
+            export.reads_target |= table
+                .as_deref()
+                .and_then(|table| table.downcast_ref::<ParquetTable>())
+                .is_some_and(|table| table.root().path.prefix_matches(&export.target.path));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         let (running, (_caller, gone)) =
             (self.writes.clone().read_owned().await, tokio::sync::oneshot::channel::<()>());
-        let progress = Progress::of(state.config());
+        let (progress, input) = (Progress::of(state.config()), start(rows, state.clone()));
         let task = tokio::spawn(async move {
             let written = export.run(input, async { _ = gone.await }).await;
             progress.update(|report| report.written = written.as_ref().ok().cloned());
@@ -107,10 +128,21 @@ impl Session {
         });
         task.await?
     }
+}
 
-    pub(super) async fn run_to_end(plan: LogicalPlan, state: &SessionState) -> Result<()> {
-        Ok(DataFrame::new(state.clone(), plan).execute_stream().await?.try_for_each(|_| async { Ok(()) }).await?)
-    }
+/// The rows of a plan. Their stream ends only once every scan's misfits have been judged and saved.
+async fn start(plan: LogicalPlan, state: SessionState) -> Result<SendableRecordBatchStream> {
+    let ledgers = state.config().get_extension::<Ledgers>().unwrap_or_default();
+    let rows = DataFrame::new(state, plan).execute_stream().await?;
+    let closed = stream::once(async move { ledgers.close().await.err().map(|error| Err(error.into())) })
+        .filter_map(std::future::ready);
+    Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.chain(closed))))
+}
+
+pub(super) async fn run_to_end(plan: LogicalPlan, state: &SessionState) -> Result<()> {
+    let mut rows = start(plan, state.clone()).await?;
+    while rows.try_next().await?.is_some() {}
+    Ok(())
 }
 
 /// Planned under a name that no collection can have, since DataFusion looks the new name up, which would sample a

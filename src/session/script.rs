@@ -4,9 +4,9 @@ use datafusion::sql::parser::{DFParserBuilder, Statement as Parsed};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::error::{Error, ErrorKind, Result, excerpt, refuse};
+use crate::error::{Error, ErrorKind, Result, excerpt, refuse, syntax_message};
 use crate::provider::BINDS_OWN_PARAMS;
-use crate::secret::redact;
+use crate::secret::{redact, redact_location};
 use crate::syntax::{Params, Piece, is_number, pieces};
 
 /// DataFusion's planner recurses once for each link of a chain such as `a OR b OR c`, in places without a guard.
@@ -115,6 +115,8 @@ impl<'a> Masked<'a> {
 }
 
 pub(super) fn parse(script: &str, params: &Params) -> Result<Vec<Statement>> {
+    // The tokenizer does not end a comment at a lone CR.
+    let script = if script.contains('\n') { script.to_owned() } else { script.replace('\r', "\n") };
     let masked = Masked::new(script.trim_start_matches('\u{feff}'));
     let tokens = Tokenizer::new(&GenericDialect, &masked.text)
         .tokenize_with_location()
@@ -122,8 +124,7 @@ pub(super) fn parse(script: &str, params: &Params) -> Result<Vec<Statement>> {
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| token.token == Token::SemiColon) {
         let Some(start) = tokens.iter().find(|token| !is_space(token)).map(|token| token.span.start) else { continue };
-        let text: String =
-            tokens.iter().map(|token| if is_space(token) { " ".to_owned() } else { token.to_string() }).collect();
+        let text: String = tokens.iter().map(shown).collect();
         let text = redact(&masked.as_written(&text)).split_whitespace().collect::<Vec<_>>().join(" ");
         statements.push(Statement {
             parsed: parse_one(&masked, tokens, params, start)?,
@@ -132,6 +133,33 @@ pub(super) fn parse(script: &str, params: &Params) -> Result<Vec<Statement>> {
         });
     }
     Ok(statements)
+}
+
+fn shown(token: &TokenWithSpan) -> String {
+    match &token.token {
+        Token::Whitespace(_) => " ".to_owned(),
+        Token::SingleQuotedString(text) => format!("'{}'", text.replace('\'', "''")),
+        other => other.to_string(),
+    }
+}
+
+/// Hive puts the column list of an INSERT after PARTITION, and the parser wants it before.
+fn move_column_list(tokens: &mut [TokenWithSpan]) -> Option<()> {
+    let word = |token: &TokenWithSpan, name: &str| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name));
+    let closing = |open: usize| {
+        let mut depth = 0;
+        (open..tokens.len()).find(|at| {
+            depth += i32::from(tokens[*at].token == Token::LParen) - i32::from(tokens[*at].token == Token::RParen);
+            depth == 0
+        })
+    };
+    let open = tokens
+        .iter()
+        .position(|token| token.token == Token::LParen)
+        .filter(|open| word(&tokens[0], "insert") && word(&tokens[open - 1], "partition"))?;
+    let (list, end) = closing(open).and_then(|close| Some((close + 1, closing(close + 1)?)))?;
+    let separated = tokens.get(list + 1..end)?.iter().skip(1).step_by(2).all(|token| token.token == Token::Comma);
+    separated.then(|| tokens[open - 1..=end].rotate_right(end + 1 - list))
 }
 
 fn is_space(token: &TokenWithSpan) -> bool {
@@ -165,11 +193,22 @@ fn parse_one(masked: &Masked<'_>, tokens: &[TokenWithSpan], params: &Params, sta
             start.line
         );
     }
-    let mut parsed = DFParserBuilder::new(bound)
-        .build()?
-        .parse_statements()?
-        .pop_front()
-        .ok_or_else(|| Error::invalid("the statement is empty"))?;
-    super::literals::keep_digits(&mut parsed);
+    move_column_list(&mut bound);
+    let parsed = DFParserBuilder::new(bound.clone()).build()?.parse_statements().map_err(|cause| {
+        // The parser quotes a token without its escapes, which hides where a password ends.
+        let hide = |message: String, token: &TokenWithSpan| {
+            if let Token::SingleQuotedString(text) = &token.token {
+                message.replace(text, &redact_location(text))
+            } else {
+                message
+            }
+        };
+        Error::new(
+            ErrorKind::Sql,
+            bound.iter().filter(|token| token.to_string().contains('@')).fold(syntax_message(&cause), hide),
+        )
+    });
+    let mut parsed = parsed?.pop_front().ok_or_else(|| Error::invalid("the statement is empty"))?;
+    super::digits::keep_digits(&mut parsed);
     Ok(parsed)
 }

@@ -53,9 +53,7 @@ impl ObjectStoreRegistry for CloudStores {
                     .with_client_options(ClientOptions::new().with_allow_http(true))
                     .build()?,
             ),
-            other => refuse!(
-                "unknown scheme {other}://; the valid ones are mongodb, mongodb+srv, file, s3, gs, az, abfss, http and https"
-            ),
+            other => refuse!("unknown scheme {other}://; the valid ones are file, s3, gs, az, abfss, http and https"),
         };
         // The registry ignores the part before an @, which for Azure is the container.
         if url.username().is_empty() {

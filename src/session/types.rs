@@ -1,18 +1,15 @@
-//! The session's column types, and a `now()` that matches them.
+//! The session's column types.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::ExprSchemable;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility, lit,
-};
 use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, DataType as SqlType};
 
-use crate::mapping::{map_type, timestamp};
+use crate::mapping::map_type;
 use crate::raw::time::Zone;
 
 #[derive(Clone, Debug)]
@@ -54,58 +51,5 @@ impl TypePlanner for Types {
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))
-    }
-}
-
-/// DataFusion's own is in nanoseconds: it would not fit a TIMESTAMP column, nor compare with a date past 2262.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Now {
-    signature: Signature,
-    aliases: [String; 1],
-    zone: Arc<str>,
-    returns: DataType,
-}
-
-impl Now {
-    pub fn new(zone: &Zone) -> Self {
-        Self {
-            signature: Signature::nullary(Volatility::Stable),
-            aliases: ["current_timestamp".to_owned()],
-            zone: zone.name.clone(),
-            returns: timestamp(zone),
-        }
-    }
-
-    fn at(&self, time: chrono::DateTime<chrono::Utc>) -> ScalarValue {
-        ScalarValue::TimestampMillisecond(Some(time.timestamp_millis()), Some(self.zone.clone()))
-    }
-}
-
-impl ScalarUDFImpl for Now {
-    fn name(&self) -> &str {
-        "now"
-    }
-
-    fn aliases(&self) -> &[String] {
-        &self.aliases
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.returns.clone())
-    }
-
-    /// Failing here keeps constant folding from giving each call a time of its own.
-    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        datafusion::common::plan_err!("now() has a value only within a statement")
-    }
-
-    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(context.query_execution_start_time().map_or(ExprSimplifyResult::Original(arguments), |start| {
-            ExprSimplifyResult::Simplified(lit(self.at(start)))
-        }))
     }
 }

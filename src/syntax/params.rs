@@ -18,7 +18,8 @@ impl Params {
                 suggestion(name, self.0.keys())
             ))
         };
-        self.0.get(name).map(String::as_str).ok_or_else(unbound)
+        // `${$}` is the way to write a dollar sign before a brace.
+        self.0.get(name).map(String::as_str).or((name == "$").then_some("$")).ok_or_else(unbound)
     }
 
     /// `text` with each parameter replaced by what `show` makes of its value.
@@ -41,7 +42,11 @@ pub(crate) enum Piece<'a> {
 pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
     fn leading_name(text: &str) -> Option<&str> {
         let rest = text.strip_prefix("${")?;
-        let end = rest.find(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '.' | '-'))?;
+        let end = if rest.starts_with("$}") {
+            1
+        } else {
+            rest.find(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '.' | '-'))?
+        };
         (end > 0 && rest[end..].starts_with('}')).then(|| &rest[..end])
     }
     std::iter::from_fn(move || {

@@ -2,7 +2,7 @@
 
 use super::params::Context;
 use super::{Parser, Step, extended};
-use crate::raw::decimal::Decimal;
+use crate::raw::decimal::{Decimal, POWERS_OF_TEN};
 use crate::raw::{Kind, Value, write};
 
 impl<'a> Parser<'a> {
@@ -140,7 +140,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Whole numbers take the smallest type that holds them, so that none loses a digit.
+/// A number takes the smallest type that holds all its digits.
 pub(super) fn write_number(text: &str, out: &mut Vec<u8>) -> Option<Kind> {
     if let Ok(integer) = text.parse::<i64>() {
         return Some(match i32::try_from(integer) {
@@ -148,8 +148,11 @@ pub(super) fn write_number(text: &str, out: &mut Vec<u8>) -> Option<Kind> {
             Err(_) => write::fixed(out, Kind::Int64, integer.to_le_bytes()),
         });
     }
-    if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
-        && let Some(bits) = Decimal::parse(text.as_bytes()).and_then(Decimal::to_bits)
+    // No printer of doubles writes more than 17 digits.
+    if text.len() > 18
+        && let Some(bits) = Decimal::parse(text.as_bytes())
+            .filter(|decimal| decimal.coefficient >= POWERS_OF_TEN[17])
+            .and_then(Decimal::to_bits)
     {
         return Some(write::fixed(out, Kind::Decimal128, bits.to_le_bytes()));
     }

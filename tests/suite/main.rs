@@ -1,0 +1,23 @@
+//! The integration tests, in one binary so that DataFusion is linked once. `scripts/test` starts their server.
+
+mod fixture;
+mod process;
+mod proxy;
+
+mod catalog;
+mod command;
+mod commits;
+mod differential;
+mod dumps;
+mod export;
+mod faults;
+mod indexes;
+mod infer;
+mod library;
+mod mapping;
+mod outside_data;
+mod pushdown;
+mod readers;
+mod s3;
+mod topologies;
+mod tutorial;

@@ -1,0 +1,58 @@
+//! A loopback proxy that breaks connections on demand.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+/// Given the bytes that are about to pass and whether they go to the server: whether to cut the connection instead.
+type Rule = Box<dyn FnMut(&[u8], bool) -> bool + Send>;
+
+pub struct Proxy {
+    pub port: u16,
+    rule: Arc<Mutex<Rule>>,
+}
+
+impl Proxy {
+    pub fn to(server_port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy =
+            Self { port: listener.local_addr().unwrap().port(), rule: Arc::new(Mutex::new(Box::new(|_, _| false))) };
+        let rule = proxy.rule.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
+                for (from, to, upwards) in [(&client, &server, true), (&server, &client, false)] {
+                    let (from, to, rule) = (from.try_clone().unwrap(), to.try_clone().unwrap(), rule.clone());
+                    std::thread::spawn(move || pass(&from, &to, |bytes| rule.lock().unwrap()(bytes, upwards)));
+                }
+            }
+        });
+        proxy
+    }
+
+    pub fn cut_when(&self, rule: impl FnMut(&[u8], bool) -> bool + Send + 'static) {
+        *self.rule.lock().unwrap() = Box::new(rule);
+    }
+
+    /// Cuts the requests that hold `word` and whose count, from 1, `chosen` accepts.
+    pub fn cut_requests(&self, word: &'static str, chosen: impl Fn(usize) -> bool + Send + 'static) {
+        let mut count = 0;
+        self.cut_when(move |bytes, upwards| {
+            let found = upwards && memchr::memmem::find(bytes, word.as_bytes()).is_some();
+            count += usize::from(found);
+            found && chosen(count)
+        });
+    }
+}
+
+fn pass(mut from: &TcpStream, mut to: &TcpStream, cuts: impl Fn(&[u8]) -> bool) {
+    let mut buffer = vec![0; 1 << 16];
+    to.set_nodelay(true).ok();
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if cuts(&buffer[..length]) || to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    from.shutdown(Shutdown::Both).ok();
+    to.shutdown(Shutdown::Both).ok();
+}
