@@ -92,17 +92,17 @@ async fn drain(
     Ok((rows, start.elapsed().as_secs_f64()))
 }
 
-/// From a new session, so connecting and inferring are in the time. Each batch is dropped as it comes.
+/// From a new session, so connecting and inferring are in the time. The batches are kept, as the peers keep theirs.
 async fn sql(uri: &str, script: &str) -> Result<(u64, f64)> {
-    let (start, progress) = (Instant::now(), Progress::default());
+    let (start, progress, mut batches) = (Instant::now(), Progress::default(), Vec::new());
     let session = Session::builder().source(uri).build().await?;
     for statement in session.parse(script)? {
-        if let Some(mut rows) = session.execute(&statement, &progress).await? {
-            while rows.try_next().await?.is_some() {}
+        if let Some(rows) = session.execute(&statement, &progress).await? {
+            batches = rows.try_collect().await?;
         }
     }
-    let report = progress.report();
-    Ok((report.written.map_or(report.rows_returned, |written| written.rows), start.elapsed().as_secs_f64()))
+    let returned = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+    Ok((progress.report().written.map_or(returned, |written| written.rows), start.elapsed().as_secs_f64()))
 }
 
 async fn against_the_drain(uri: &str, database: &Database) -> Result<()> {

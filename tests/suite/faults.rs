@@ -60,6 +60,17 @@ async fn open_cursors(fixture: &Fixture) -> Vec<Bson> {
         .await
 }
 
+/// A cursor that is just passing between busy and idle is in neither list, so this may have to look again.
+async fn some_cursors(fixture: &Fixture) -> Vec<Bson> {
+    let mut cursors = Vec::new();
+    eventually("a cursor", async || {
+        cursors = open_cursors(fixture).await;
+        !cursors.is_empty()
+    })
+    .await;
+    cursors
+}
+
 #[tokio::test]
 async fn ranges_cover_any_id_exactly_once() {
     let (collated, clustered) = (
@@ -90,8 +101,7 @@ async fn a_range_resumes_after_its_cursor_is_killed() {
         let fixture = Fixture::created(options, mixed_ids()).await;
         let session = fixture.session().await;
         let scan = started(&session, &in_ranges("2")).await;
-        let cursors = open_cursors(&fixture).await;
-        assert!(!cursors.is_empty());
+        let cursors = some_cursors(&fixture).await;
         fixture.database.run_command(doc! { "killCursors": "c", "cursors": cursors }).await.unwrap();
         assert_complete(scan).await;
     }
@@ -102,7 +112,7 @@ async fn a_collection_dropped_during_a_scan_is_an_error() {
     let fixture = Fixture::with(mixed_ids()).await;
     let session = fixture.session().await;
     let (_, rows) = started(&session, &in_ranges("1")).await;
-    fixture.database.run_command(doc! { "killCursors": "c", "cursors": open_cursors(&fixture).await }).await.unwrap();
+    fixture.database.run_command(doc! { "killCursors": "c", "cursors": some_cursors(&fixture).await }).await.unwrap();
     fixture.collection().drop().await.unwrap();
     assert_has!(rows.try_collect::<Vec<_>>().await.unwrap_err().to_string(), "dropped");
 }
@@ -131,7 +141,7 @@ async fn a_cancelled_scan_leaves_no_cursor() {
     let fixture = Fixture::with(mixed_ids()).await;
     let session = fixture.session().await;
     let scan = started(&session, &in_ranges("3")).await;
-    assert!(!open_cursors(&fixture).await.is_empty());
+    some_cursors(&fixture).await;
     drop(scan);
     eventually("the cursors to close", async || open_cursors(&fixture).await.is_empty()).await;
 }
@@ -148,7 +158,7 @@ async fn a_snapshot_does_not_see_later_writes_even_after_it_resumes() {
     let scan =
         started(&session, &table("(n INT)", &[("parallelism", "3"), ("batch_size", "50"), ("snapshot", "true")])).await;
     fixture.collection().update_many(doc! {}, doc! { "$set": { "n": -1 } }).await.unwrap();
-    fixture.database.run_command(doc! { "killCursors": "c", "cursors": open_cursors(&fixture).await }).await.unwrap();
+    fixture.database.run_command(doc! { "killCursors": "c", "cursors": some_cursors(&fixture).await }).await.unwrap();
     assert_complete(scan).await;
 }
 
