@@ -2,11 +2,6 @@
 
 use std::fmt;
 
-use arrow::error::ArrowError;
-use datafusion::common::SchemaError;
-use datafusion::error::DataFusionError;
-use datafusion::parquet::errors::ParquetError;
-
 use crate::secret::redact;
 
 /// A result whose error is this crate's [`Error`].
@@ -38,7 +33,7 @@ pub enum ErrorKind {
 
 /// An error whose message names the cause and holds no password.
 ///
-/// It crosses DataFusion as [`DataFusionError::External`], and `Error::from` takes it out again.
+/// It crosses DataFusion as `DataFusionError::External`, and `Error::from` takes it out again.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -79,8 +74,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn curable(self, cause: Curable) -> Self {
-        Self { curable: Some(cause), ..self }
+    pub(crate) fn curable(self, cause: impl Into<Option<Curable>>) -> Self {
+        Self { curable: cause.into(), ..self }
     }
 
     /// The kind of failure.
@@ -97,89 +92,18 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<Error> for DataFusionError {
-    fn from(error: Error) -> Self {
-        Self::External(Box::new(error))
-    }
-}
-
-impl From<DataFusionError> for Error {
-    fn from(error: DataFusionError) -> Self {
-        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
-            return ours.clone();
-        }
-        match error.find_root() {
-            root @ (DataFusionError::ObjectStore(_) | DataFusionError::IoError(_)) => {
-                Self::new(ErrorKind::Storage, root)
-            }
-            DataFusionError::ResourcesExhausted(message) => Self {
-                curable: message.contains("HashJoin").then_some(Curable::JoinMemory),
-                ..Self::new(ErrorKind::Sql, format!("out of memory: {message}")).advise("Raise the memory limit")
-            },
-            DataFusionError::SchemaError(cause, _)
-                if let SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
-            {
-                let names: Vec<_> = valid_fields.iter().map(|column| column.name.as_str()).collect();
-                let advice =
-                    Some(suggestion(&field.name, &names)).filter(|advice| !advice.is_empty() || names.is_empty());
-                let advice = advice.unwrap_or_else(|| format!(". The columns are {}", excerpt(&names.join(", "), 300)));
-                Self::new(ErrorKind::Sql, format!("there is no column {}{advice}", field.flat_name()))
-                    .curable(Curable::Missing(field.name.clone()))
-            }
-            DataFusionError::Plan(message) | DataFusionError::Execution(message)
-                if let Some((name, _)) = message.split_once(" not found in struct") =>
-            {
-                Self::new(ErrorKind::Sql, message)
-                    .curable(Curable::Missing(name.trim_start_matches("Field ").to_owned()))
-            }
-            // DataFusion puts "Internal error ... file a bug report" before this one.
-            DataFusionError::Plan(message)
-                if let Some((_, call)) =
-                    message.split_once("No function matches the given name and argument types ") =>
-            {
-                let call = call.split_once(". You might").map_or(call, |(call, _)| call);
-                let error = Self::new(ErrorKind::Sql, format!("no function takes these types: {call}"));
-                let error =
-                    error.advise("Convert with CAST or TRY_CAST; a field whose values have mixed types is text");
-                Self { curable: call.contains("Utf8").then_some(Curable::Missing(String::new())), ..error }
-            }
-            DataFusionError::NotImplemented(message) if message.starts_with("Dot access not supported") => {
-                Self::new(ErrorKind::Sql, "a dot cannot follow a subscript; write items[1]['sku']")
-            }
-            DataFusionError::Plan(message) | DataFusionError::Execution(message) => Self::new(ErrorKind::Sql, message),
-            root @ DataFusionError::SQL(..) => Self::new(ErrorKind::Sql, syntax_message(root)),
-            root => Self::new(ErrorKind::Sql, root.strip_backtrace()),
-        }
-    }
-}
-
-pub(crate) fn syntax_message(error: &DataFusionError) -> String {
-    match error.find_root() {
-        DataFusionError::SQL(cause, _) => cause.to_string(),
-        other => other.strip_backtrace(),
-    }
-}
-
 macro_rules! from_cause {
     ($($cause:ty => $kind:ident),*) => {$(
-        impl From<$cause> for Error {
+        impl From<$cause> for $crate::error::Error {
             fn from(cause: $cause) -> Self {
-                Self::new(ErrorKind::$kind, cause)
+                Self::new($crate::error::ErrorKind::$kind, cause)
             }
         }
     )*};
 }
+pub(crate) use from_cause;
 
-from_cause!(
-    ArrowError => Sql,
-    tokio::task::JoinError => Sql,
-    bson::error::Error => Malformed,
-    ParquetError => Storage,
-    std::io::Error => Storage,
-    object_store::Error => Storage,
-    object_store::path::Error => Invalid
-);
+from_cause!(arrow::error::ArrowError => Sql, bson::error::Error => Malformed, std::io::Error => Storage);
 
 /// Returns early with an [`ErrorKind::Invalid`] error.
 macro_rules! refuse {

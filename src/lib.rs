@@ -14,6 +14,7 @@ mod secret;
 
 mod error;
 
+mod causes;
 mod location;
 mod raw;
 mod report;

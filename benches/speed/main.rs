@@ -21,9 +21,6 @@ use datafusion_mongodb::mongodb::{Client, Database, IndexModel};
 use datafusion_mongodb::{Progress, Session};
 use futures::TryStreamExt;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const RUNS: usize = 7;

@@ -16,7 +16,7 @@ pub(super) struct Builder {
     pub rows: usize,
     takes: Kinds,
     pub values: Values,
-    /// The runs of NULL.
+    /// The rows that are NULL.
     pub gaps: Vec<Range<usize>>,
     pub field: FieldRef,
     /// The path, for messages.
@@ -129,8 +129,20 @@ impl Builder {
     }
 
     /// Puts `value` in `row`. Of two fields with one name the first counts, as it does for the server.
-    #[inline(always)]
+    #[inline]
     pub fn append(&mut self, row: usize, value: Value<'_>, pass: &mut Pass) -> Result<(), Stop> {
+        self.append_in_place(row, value, value.bytes, pass)
+    }
+
+    /// `onwards` starts with the value's bytes.
+    #[inline(always)]
+    pub fn append_in_place(
+        &mut self,
+        row: usize,
+        value: Value<'_>,
+        onwards: &[u8],
+        pass: &mut Pass,
+    ) -> Result<(), Stop> {
         if self.rows != row {
             if self.rows > row {
                 return Ok(());
@@ -141,20 +153,22 @@ impl Builder {
             Values::Words { words, verbatim } if verbatim.has(value.kind) => {
                 words.push(if value.kind == Kind::Int32 { value.i32().into() } else { value.i64() });
             }
-            Values::Text { ends, bytes, .. }
-                if value.kind == Kind::String && self.takes.has(Kind::String) && is_utf8(value.string()) =>
-            {
-                bytes.extend_from_slice(value.string());
+            Values::Text { ends, bytes, .. } if value.kind == Kind::String && self.takes.has(Kind::String) => {
+                if !scalars::push_text(value.string(), onwards.get(4..).unwrap_or_default(), bytes) {
+                    return self.append_converted(value.kind, value.bytes, pass);
+                }
                 ends.push(bytes.len());
             }
-            _ => return self.append_converted(value, pass),
+            _ => return self.append_converted(value.kind, value.bytes, pass),
         }
         self.rows += 1;
         Ok(())
     }
 
+    /// Takes the value in two parts, which travel in registers. Whole, it would be copied through memory for every field.
     #[inline(never)]
-    fn append_converted(&mut self, value: Value<'_>, pass: &mut Pass) -> Result<(), Stop> {
+    fn append_converted(&mut self, kind: Kind, bytes: &[u8], pass: &mut Pass) -> Result<(), Stop> {
+        let value = Value { kind, bytes };
         let row = self.rows;
         if self.takes.has(value.kind) && self.convert(value, pass)? {
             self.rows += 1;
@@ -162,7 +176,7 @@ impl Builder {
         }
         if !value.is_null() {
             self.truncate(row);
-            pass.misfit(|| does_not_fit(&self.label, value, self.field.data_type()))?;
+            pass.misfit(|| does_not_fit(&self.label, Value { kind, bytes }, self.field.data_type()))?;
         }
         self.pad(row + 1);
         Ok(())
@@ -174,10 +188,10 @@ impl Builder {
         match &mut self.values {
             Values::Struct(fields) if self.inferred && pass.structs_must_be_whole => {
                 pass.unmapped = false;
-                fields.read(self.rows, value, pass)?;
+                fields.read(self.rows, value.bytes, pass)?;
                 return Ok(!pass.unmapped);
             }
-            Values::Struct(fields) => fields.read(self.rows, value, pass)?,
+            Values::Struct(fields) => fields.read(self.rows, value.bytes, pass)?,
             Values::Words { words, .. } => {
                 match scalars::word(value, self.field.data_type(), self.inferred, &pass.rules.zone)? {
                     Some(word) => words.push(word),
@@ -214,11 +228,11 @@ impl Builder {
             Values::List { ends, items } => {
                 if value.kind == Kind::Array {
                     let mut elements = value.elements()?;
-                    while let Some((_, item)) = elements.next()? {
-                        items.append(items.rows, item, pass)?;
+                    while let Some((_, item, onwards)) = elements.next_in_place()? {
+                        items.append_in_place(items.rows, item, onwards, pass)?;
                     }
                 } else {
-                    items.append_converted(value, pass)?;
+                    items.append_converted(value.kind, value.bytes, pass)?;
                 }
                 ends.push(items.rows);
             }
@@ -247,12 +261,11 @@ impl Builder {
     /// Fills up to `rows` with NULL. A struct's members catch up by themselves.
     #[inline(never)]
     pub fn pad(&mut self, rows: usize) {
-        match self.gaps.last_mut() {
-            _ if rows == self.rows => return,
-            Some(gap) if gap.end == self.rows => gap.end = rows,
-            _ => self.gaps.push(self.rows..rows),
-        }
+        let gap = self.rows..rows;
+        self.gaps.push(gap.clone());
         match &mut self.values {
+            Values::Words { words, .. } if gap.len() == 1 => words.push(0),
+            Values::Text { ends, bytes, .. } if gap.len() == 1 => ends.push(bytes.len()),
             Values::Words { words, .. } => words.resize(rows, 0),
             Values::Decimal { numbers, .. } => numbers.resize(rows, 0),
             Values::Text { ends, .. }

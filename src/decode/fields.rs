@@ -40,18 +40,18 @@ impl Fields {
         }
     }
 
-    pub fn read(&mut self, row: usize, document: Value<'_>, pass: &mut Pass) -> Result<(), Stop> {
-        let mut elements = document.elements()?;
-        while let Some((key, value)) = elements.next()? {
+    pub fn read(&mut self, row: usize, document: &[u8], pass: &mut Pass) -> Result<(), Stop> {
+        let mut elements = Value::document(document).elements()?;
+        while let Some((key, value, onwards)) = elements.next_in_place()? {
             let Some(readers) = self.0.get_mut(key) else {
                 pass.unmapped = true;
                 continue;
             };
             if let Some(builder) = &mut readers.first {
-                builder.append(row, value, pass)?;
+                builder.append_in_place(row, value, onwards, pass)?;
             }
             if let Some(others) = &mut readers.others {
-                others.read(row, value, pass)?;
+                others.read(row, value.kind, value.bytes, pass)?;
             }
         }
         Ok(())
@@ -73,13 +73,14 @@ impl Fields {
 
 impl OtherReaders {
     #[inline(never)]
-    fn read(&mut self, row: usize, value: Value<'_>, pass: &mut Pass) -> Result<(), Stop> {
+    fn read(&mut self, row: usize, kind: Kind, bytes: &[u8], pass: &mut Pass) -> Result<(), Stop> {
+        let value = Value { kind, bytes };
         for builder in &mut self.builders {
             builder.append(row, value, pass)?;
         }
         let Some((fields, path)) = &mut self.paths else { return Ok(()) };
         if value.kind == Kind::EmbeddedDocument {
-            return fields.read(row, value, pass);
+            return fields.read(row, bytes, pass);
         }
         pass.unmapped = true;
         if value.kind == Kind::Array {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, Decimal128Array, ListArray, MapArray,
-    StringArray, StructArray, make_array,
+    ArrayData, ArrayRef, BinaryArray, BooleanArray, Decimal128Array, ListArray, MapArray, StringArray, StructArray,
+    make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
@@ -16,7 +16,9 @@ use crate::error::{Result, refuse};
 impl Builder {
     /// Takes the values so far as an array of `rows`.
     pub fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
-        self.pad(rows);
+        if self.rows < rows {
+            self.pad(rows);
+        }
         self.rows = 0;
         let nulls = self.take_nulls(rows);
         let data_type = self.field.data_type();
@@ -69,10 +71,11 @@ impl Builder {
         if self.gaps.is_empty() {
             return None;
         }
-        let mut valid = BooleanBufferBuilder::new(rows);
-        valid.append_n(rows, true);
-        self.gaps.drain(..).flatten().for_each(|row| valid.set_bit(row, false));
-        Some(NullBuffer::new(valid.finish()))
+        let mut valid = vec![u8::MAX; rows.div_ceil(8)];
+        for gap in self.gaps.drain(..) {
+            gap.for_each(|row| valid[row / 8] &= !(1 << (row % 8)));
+        }
+        Some(NullBuffer::new(BooleanBuffer::new(valid.into(), 0, rows)))
     }
 }
 

@@ -91,7 +91,7 @@ impl Decoder {
     fn read(&mut self, document: Value<'_>) -> Result<(), Stop> {
         let (row, pass) = (self.rows, &mut self.pass);
         pass.unmapped = false;
-        self.fields.read(row, document, pass)?;
+        self.fields.read(row, document.bytes, pass)?;
         for (builder, bytes) in &mut self.constants {
             builder.append(row, Value { kind: Kind::String, bytes }, pass)?;
         }

@@ -6,7 +6,7 @@ use crate::mapping::Kinds;
 use crate::raw::decimal::{Decimal, POWERS_OF_TEN};
 use crate::raw::json::{JsonStyle, Unwritable, write_text};
 use crate::raw::time::{DAY, Zone};
-use crate::raw::{Kind, Malformed, Value};
+use crate::raw::{Kind, Malformed, Value, is_utf8};
 
 /// The kinds whose every value fits, with its bits as they are.
 pub(super) fn verbatim(data_type: &DataType) -> Kinds {
@@ -20,7 +20,7 @@ pub(super) fn verbatim(data_type: &DataType) -> Kinds {
 }
 
 /// The value as 64 bits: an integer or time as itself, and a float as the bits of a double.
-#[inline]
+#[inline(always)]
 pub(super) fn word(
     value: Value<'_>,
     data_type: &DataType,
@@ -53,7 +53,7 @@ fn integer<T: TryFrom<i128>>(value: Value<'_>) -> Option<i64> {
     T::try_from(whole).is_ok().then_some(whole as i64)
 }
 
-#[inline]
+#[inline(always)]
 fn exact_number(value: Value<'_>) -> Option<Decimal> {
     match value.kind {
         Kind::Decimal128 => value.decimal().ok(),
@@ -63,7 +63,7 @@ fn exact_number(value: Value<'_>) -> Option<Decimal> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn decimal(value: Value<'_>, precision: u8, scale: i8, inferred: bool) -> Option<i128> {
     let (unscaled, exact) = exact_number(value)?.rescale(scale)?;
     let may_round = value.kind == Kind::Double && !inferred;
@@ -120,6 +120,30 @@ fn date(value: Value<'_>, zone: &Zone) -> Option<i32> {
         _ => zone.wall_clock(nanoseconds(value, zone)?.div_euclid(1_000_000) as i64)?,
     };
     wall_clock.div_euclid(DAY).try_into().ok()
+}
+
+/// Appends `text`, with which `onwards` starts, if it is UTF-8.
+///
+/// Most strings are short and ASCII. Those are tested and copied as one wide word, with no branch on their length.
+#[inline(always)]
+pub(super) fn push_text(text: &[u8], onwards: &[u8], out: &mut Vec<u8>) -> bool {
+    const HIGH_BITS: [u128; 17] = {
+        let (mut masks, mut length) = ([0; 17], 1);
+        while length < masks.len() {
+            masks[length] = masks[length - 1] << 8 | 0x80;
+            length += 1;
+        }
+        masks
+    };
+    if let (Some(word), Some(high_bits)) = (onwards.first_chunk::<16>(), HIGH_BITS.get(text.len()))
+        && u128::from_le_bytes(*word) & high_bits == 0
+    {
+        let end = out.len() + text.len();
+        out.extend_from_slice(word);
+        out.truncate(end);
+        return true;
+    }
+    is_utf8(text).then(|| out.extend_from_slice(text)).is_some()
 }
 
 /// A null item is empty text.

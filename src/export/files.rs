@@ -86,7 +86,7 @@ impl<'a> Files<'a> {
                     .clone(),
             };
             let (rows, working) = (group.batches.iter().map(|batch| batch.num_rows() as u64).sum(), encoder.clone());
-            let task = SpawnedTask::spawn_blocking(move || working.encode(group.batches));
+            let task = SpawnedTask::spawn(async move { working.encode(group.batches) });
             self.encoding.push_back(Encoding { partition: group.partition, last: group.last, rows, encoder, task });
         }
         Ok(())

@@ -19,10 +19,13 @@ use super::{Export, PartitionColumn, partition_name};
 use crate::error::{Result, refuse};
 
 const MAX_PARTITIONS: usize = 100_000;
-const ROW_GROUP_BYTES: usize = 32 << 20;
+const ROW_GROUP_BYTES: usize = 24 << 20;
 /// Batches with several partitions in them are gathered up to this size, so that each partition's share is not tiny.
 const MIXED_BYTES: usize = 64 << 20;
-const WAITING_BYTES: usize = 96 << 20;
+const WAITING_BYTES: usize = 64 << 20;
+/// When memory runs short, this much is written as a row group rather than spilled.
+const FAIR_ROW_GROUP_BYTES: usize = 4 << 20;
+const MAX_RUNS: usize = 2;
 
 pub(super) struct RowGroup {
     pub partition: usize,
@@ -112,13 +115,20 @@ impl<'a> Splitter<'a> {
             return self.add(partition, data);
         }
         let rows = self.keys.convert_columns(keys)?;
-        let first = self.partition_of(rows.row(0).data(), keys, 0)?;
-        if self.partitions[first].unsorted.is_empty() && rows.iter().all(|row| row == rows.row(0)) {
-            return self.add(first, data);
+        let partitions = rows
+            .iter()
+            .enumerate()
+            .map(|(row, key)| self.partition_of(key.data(), keys, row))
+            .collect::<Result<Vec<_>>>()?;
+        // Rows that come in the order of their partitions need no sorting.
+        let runs = || partitions.chunk_by(usize::eq);
+        if runs().nth(MAX_RUNS).is_none() && runs().all(|run| self.partitions[run[0]].unsorted.is_empty()) {
+            return runs()
+                .try_fold(0, |start, run| self.add(run[0], data.slice(start, run.len())).map(|()| start + run.len()))
+                .map(drop);
         }
-        for (row, key) in rows.iter().enumerate() {
-            let partition = self.partition_of(key.data(), keys, row)?;
-            self.partitions[partition].unsorted.push((self.mixed.len(), row));
+        for (row, partition) in partitions.iter().enumerate() {
+            self.partitions[*partition].unsorted.push((self.mixed.len(), row));
         }
         self.mixed_bytes += size_of(&data) + 16 * data.num_rows();
         self.mixed.push(data);
@@ -177,7 +187,16 @@ impl<'a> Splitter<'a> {
                 self.seal(index, false);
             }
         }
-        if self.waiting_bytes > WAITING_BYTES { self.spill() } else { Ok(()) }
+        if self.waiting_bytes <= WAITING_BYTES {
+            return Ok(());
+        }
+        match (0..self.partitions.len()).max_by_key(|index| self.partitions[*index].bytes) {
+            Some(largest) if self.partitions[largest].bytes >= FAIR_ROW_GROUP_BYTES && self.spill.is_none() => {
+                self.seal(largest, false)
+            }
+            _ => self.spill()?,
+        }
+        Ok(())
     }
 
     fn seal(&mut self, index: usize, last: bool) {

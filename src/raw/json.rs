@@ -35,7 +35,7 @@ impl From<Malformed> for Unwritable {
 type Written = Result<(), Unwritable>;
 
 /// Writes what a STRING column holds for `value`: a scalar bare, and anything else as JSON.
-#[inline]
+#[inline(always)]
 pub(crate) fn write_text(value: Value<'_>, style: JsonStyle, out: &mut Vec<u8>) -> Written {
     match value.kind {
         Kind::String | Kind::Symbol if is_utf8(value.string()) => out.extend_from_slice(value.string()),

@@ -6,7 +6,7 @@ use super::Key;
 #[derive(Clone, Debug)]
 pub(crate) struct KeyMap<T> {
     entries: Vec<Entry<T>>,
-    /// Open addressing, at most a quarter full. Holds indexes into `entries`.
+    /// Open addressing, at most an eighth full. Holds indexes into `entries`.
     buckets: Vec<u32>,
 }
 
@@ -37,8 +37,8 @@ fn hash(key: Key<'_>) -> usize {
     if key.bytes.len() > 16 {
         word ^= std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), key.bytes);
     }
-    let product = u128::from(word) * 0x9E37_79B9_7F4A_7C15;
-    ((product >> 64) ^ (product >> 32)) as usize
+    // The top bits of the product depend on all of the word, and the buckets are indexed by the low ones.
+    word.wrapping_mul(0x9E37_79B9_7F4A_7C15).swap_bytes() as usize
 }
 
 impl<T> KeyMap<T> {
@@ -85,8 +85,8 @@ impl<T> KeyMap<T> {
         let index = self.entries.len();
         self.entries.push(Entry { head: key.head, name: key.bytes.into(), value });
         let mut unplaced = index..index + 1;
-        if self.buckets.len() < 4 * self.entries.len() {
-            self.buckets = vec![EMPTY; (8 * self.entries.len()).next_power_of_two()];
+        if self.buckets.len() < 8 * self.entries.len() {
+            self.buckets = vec![EMPTY; (16 * self.entries.len()).next_power_of_two()];
             unplaced.start = 0;
         }
         let mask = self.buckets.len() - 1;

@@ -190,6 +190,8 @@ impl<'a> Key<'a> {
     }
 }
 
+pub(crate) type InPlace<'a> = (Key<'a>, Value<'a>, &'a [u8]);
+
 /// The fields of a document or the items of an array.
 pub(crate) struct Elements<'a> {
     /// Includes the document's closing zero.
@@ -199,6 +201,12 @@ pub(crate) struct Elements<'a> {
 impl<'a> Elements<'a> {
     #[inline(always)]
     pub fn next(&mut self) -> Result<Option<(Key<'a>, Value<'a>)>, Malformed> {
+        Ok(self.next_in_place()?.map(|(key, value, _)| (key, value)))
+    }
+
+    /// Also gives the bytes from the value to the end of the document, so that a short value can be read as one word.
+    #[inline(always)]
+    pub fn next_in_place(&mut self) -> Result<Option<InPlace<'a>>, Malformed> {
         let (tag, rest) = match self.rest {
             [] => return Err(Malformed::Length),
             [_] => return Ok(None),
@@ -233,9 +241,9 @@ impl<'a> Elements<'a> {
         if size >= rest.len() {
             return Err(Malformed::Length);
         }
-        let (bytes, rest) = rest.split_at(size);
-        self.rest = rest;
-        Ok(Some((key, Value { kind, bytes })))
+        let (bytes, after) = rest.split_at(size);
+        self.rest = after;
+        Ok(Some((key, Value { kind, bytes }, rest)))
     }
 }
 
@@ -269,7 +277,7 @@ pub(crate) fn utf8(bytes: &[u8]) -> Option<&str> {
     simdutf8::basic::from_utf8(bytes).ok()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn is_utf8(bytes: &[u8]) -> bool {
     bytes.is_ascii() || utf8(bytes).is_some()
 }

@@ -27,13 +27,13 @@ pub(crate) enum Source {
 #[derive(Clone)]
 pub(crate) enum Opened {
     Collections(Vec<Collection>),
-    Dump(Dump),
+    Dump(Box<Dump>),
 }
 
 impl Source {
     pub async fn open(&self) -> Result<Opened> {
         match self {
-            Self::Dump(location) => Dump::open(location.clone()).await.map(Opened::Dump),
+            Self::Dump(location) => Dump::open(location.clone()).await.map(|dump| Opened::Dump(dump.into())),
             Self::Server { server, database, collection, reading } => {
                 server.collections(database, collection, reading).await.map(Opened::Collections)
             }

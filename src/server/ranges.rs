@@ -19,8 +19,8 @@ use crate::raw::Batch;
 const WORTH_RESUMING_BYTES: u64 = 1 << 30;
 const WORTH_SPLITTING_BYTES: u64 = 64 << 20;
 const SLOW_LINK: Duration = Duration::from_millis(3);
-/// On a fast link, small replies keep server and decoder busy together, and their bytes in the cache.
-const FAST_LINK_REPLY_BYTES: u64 = 2 << 20;
+/// On a fast link, replies of this size are as quick as full ones of 16 MiB, and hold less memory.
+const FAST_LINK_REPLY_BYTES: u64 = 4 << 20;
 const SAMPLES_PER_RANGE: usize = 64;
 
 impl Collection {

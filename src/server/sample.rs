@@ -38,7 +38,7 @@ impl Collection {
             finds.extend(starts.map(|start| by_id(doc! { "_id": { "$gte": start } }, 1, per_probe)));
         }
         finds.push(by_id(doc! {}, -1, 4 * per_probe - 3));
-        let batches = stream::iter(finds).map(|find| self.read_all(find)).buffered(4).try_concat().await?;
+        let batches = stream::iter(finds).map(|find| self.read_all(find)).buffered(8).try_concat().await?;
         let mut seen = HashSet::new();
         let distinct = batches
             .iter()

@@ -4,7 +4,8 @@ use datafusion::sql::parser::{DFParserBuilder, Statement as Parsed};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::error::{Error, ErrorKind, Result, excerpt, refuse, syntax_message};
+use crate::causes::syntax_message;
+use crate::error::{Error, ErrorKind, Result, excerpt, refuse};
 use crate::provider::BINDS_OWN_PARAMS;
 use crate::secret::{redact, redact_location};
 use crate::syntax::{Params, Piece, is_number, pieces};

@@ -18,9 +18,6 @@ use datafusion_mongodb::Session;
 use self::arguments::{Arguments, Command, Script};
 use self::runner::{Runner, Stop};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// DataFusion recurses over long expressions. Only the pages that are used take memory.
 const STACK_BYTES: usize = 128 << 20;
 const MAX_SCRIPT_BYTES: u64 = 64 << 20;

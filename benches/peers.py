@@ -1,6 +1,6 @@
 """One timed run of a peer, printed as JSON. Importing it is not in the time.
 
-usage: python_peers.py clickhouse|pymongoarrow|pymongoarrow-threads|pymongoarrow-processes URI COLLECTION [FILE.parquet]
+usage: peers.py clickhouse|pymongoarrow|pymongoarrow-threads|pymongoarrow-processes URI COLLECTION [FILE.parquet]
 """
 
 import json
