@@ -13,9 +13,9 @@ pub struct Report {
     pub documents_read: u64,
     /// Their size as BSON.
     pub bytes_read: u64,
-    /// About how many bytes will be read in all, where every scan reads a whole source of known size.
+    /// About how many documents will be read in all, where every scan reads a whole source of known size.
     #[serde(skip)]
-    pub bytes_expected: Option<u64>,
+    pub documents_expected: Option<u64>,
     /// Documents that `on_error 'skip'` left out.
     pub documents_skipped: u64,
     /// Values that `on_error 'null'` read as NULL.
@@ -93,10 +93,10 @@ impl Progress {
         });
     }
 
-    pub(crate) fn expect_bytes(&self, bytes: Option<u64>) {
+    pub(crate) fn expect_documents(&self, documents: Option<u64>) {
         self.update(|report| {
-            let so_far = if report.scans == 0 { Some(report.bytes_read) } else { report.bytes_expected };
-            report.bytes_expected = so_far.zip(bytes).map(|(so_far, bytes)| so_far + bytes);
+            let so_far = if report.scans == 0 { Some(report.documents_read) } else { report.documents_expected };
+            report.documents_expected = so_far.zip(documents).map(|(so_far, documents)| so_far + documents);
             report.scans += 1;
         });
     }

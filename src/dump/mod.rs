@@ -81,11 +81,6 @@ impl Dump {
         self.meta.size * if self.gzip { 5 } else { 1 }
     }
 
-    /// The size, where it is that of the BSON.
-    pub fn exact_bytes(&self) -> Option<u64> {
-        (self.format == Format::Bson && !self.gzip).then_some(self.meta.size)
-    }
-
     /// Fails if the file has been replaced, so that a read never mixes two versions.
     async fn range(&self, start: u64, length: u64) -> Result<Bytes> {
         let if_match = self.meta.e_tag.clone().filter(|tag| !tag.starts_with("W/"));

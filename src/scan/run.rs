@@ -107,7 +107,8 @@ impl Run {
         let collections = match &self.scan.source {
             Opened::Collections(collections) => collections.clone(),
             Opened::Dump(dump) => {
-                self.progress.expect_bytes(dump.exact_bytes().filter(|_| self.scan.limit.is_none()));
+                let documents = self.scan.source.documents(&self.scan.table.profile);
+                self.progress.expect_documents(documents.filter(|_| self.scan.limit.is_none()));
                 let batches = dump.read()?;
                 return Ok(self.decode(batches));
             }
@@ -149,11 +150,8 @@ impl Run {
             find.filter = all_of([find.filter, doc! { "$nor": [sure] }]);
         }
 
-        let whole = find.filter.is_empty()
-            && find.projection.is_none()
-            && scan.limit.is_none()
-            && collection.reading.query.is_empty();
-        self.progress.expect_bytes(collection.bytes.filter(|_| whole));
+        let whole = find.filter.is_empty() && scan.limit.is_none() && collection.reading.query.is_empty();
+        self.progress.expect_documents(collection.documents.filter(|_| whole));
         let (batches, cursors) = match scan.limit {
             // The server's own first batch has 101 documents. Its later ones have 16 MiB, whatever is wanted.
             Some(limit) => (

@@ -126,7 +126,7 @@ impl Opened {
                 stream::iter(collections.clone()).flat_map(|collection| collection.read(Find::default())).boxed()
             }
         };
-        progress.expect_bytes(self.bytes());
+        progress.expect_documents(self.documents(&Profile::default()));
         let (mut batches, mut profile) = (prefetch(batches), Profile::default());
         while let Some(batch) = batches.try_next().await? {
             let before = profile.present;

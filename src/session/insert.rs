@@ -9,17 +9,18 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{self, AlterTableOperation, BinaryOperator, SelectItem, SetExpr};
 
 use super::Session;
-use super::convert::Convert;
+use super::convert::{Convert, evaluate};
 use super::digits::keep_all_digits;
 use super::run::{run_to_end, table_reference};
 use super::star::check_names;
 use crate::error::{Result, refuse, suggestion};
 use crate::export::{Export, Mode, ParquetTable, PartitionColumn, partition_name};
 use crate::provider::{MongoTable, session_zone};
+use crate::raw::time::Zone;
 
 impl Session {
     async fn target(&self, name: &ast::ObjectName) -> Result<Arc<dyn TableProvider>> {
@@ -109,11 +110,21 @@ impl Session {
         }
 
         let mut query = query.clone();
-        let is_decimal =
-            |name: &String| targets.iter().any(|field| field.name() == name && field.data_type().is_decimal());
-        keep_all_digits(&mut query, |position| listed.get(position).is_some_and(is_decimal));
+        let zone = session_zone(state.config_options())?;
+        let filled: Vec<_> =
+            listed.iter().filter_map(|name| targets.iter().find(|field| field.name() == name)).collect();
+        keep_all_digits(&mut query, |position| {
+            filled.get(position).is_some_and(|field| field.data_type().is_decimal() || field.data_type().is_string())
+        });
         name_repeats(&mut query.body);
-        let mut rows = self.plan_query(&query, state).await?;
+        let mut rows = match &*query.body {
+            SetExpr::Values(values)
+                if query.limit_clause.is_none() && values.rows.iter().all(|row| row.len() == filled.len()) =>
+            {
+                plan_values(values, &filled, &zone, state)?
+            }
+            _ => self.plan_query(&query, state).await?,
+        };
         let given = rows.schema().columns();
         let names = match self.inferred_star(*query, &rows).await? {
             Some(sampled) => {
@@ -129,7 +140,6 @@ impl Session {
                 listed.join(", ")
             ),
         };
-        let zone = session_zone(state.config_options())?;
         let values = targets.iter().map(|field| {
             let value = names.iter().position(|name| name == field.name()).map(|at| Expr::Column(given[at].clone()));
             let value =
@@ -162,6 +172,25 @@ impl Session {
     }
 }
 
+/// Converts each value by itself. DataFusion would first give a column's rows one type, and make 7 of '007' beside a 2.
+fn plan_values(values: &ast::Values, fields: &[&FieldRef], zone: &Zone, state: &SessionState) -> Result<LogicalPlan> {
+    let row = |row: &[ast::Expr]| {
+        row.iter()
+            .zip(fields)
+            .map(|(value, field)| constant(value, field, zone, state).map(lit))
+            .collect::<Result<Vec<_>>>()
+    };
+    Ok(LogicalPlanBuilder::values(values.rows.iter().map(|values| row(values)).collect::<Result<_>>()?)?.build()?)
+}
+
+fn constant(value: &ast::Expr, field: &FieldRef, zone: &Zone, state: &SessionState) -> Result<ScalarValue> {
+    let value = state.create_logical_expr_from_sql_expr(
+        ast::ExprWithAlias { expr: value.clone(), alias: None },
+        &DFSchema::empty(),
+    )?;
+    Ok(evaluate(Convert::call(value, field, zone), state)?)
+}
+
 /// DataFusion wants the names of a query's columns to differ, which means nothing where they pair by position.
 fn name_repeats(body: &mut SetExpr) {
     match body {
@@ -187,7 +216,7 @@ fn name_repeats(body: &mut SetExpr) {
 fn partition_columns(fields: &[FieldRef], clause: &[ast::Expr], state: &SessionState) -> Result<Vec<PartitionColumn>> {
     let mut columns: Vec<_> =
         fields.iter().map(|field| PartitionColumn { field: field.clone(), fixed: None }).collect();
-    let (zone, nothing) = (session_zone(state.config_options())?, DFSchema::empty());
+    let zone = session_zone(state.config_options())?;
     for item in clause {
         let (name, value) = match item {
             ast::Expr::Identifier(name) => (&name.value, None),
@@ -207,11 +236,7 @@ fn partition_columns(fields: &[FieldRef], clause: &[ast::Expr], state: &SessionS
             );
         };
         if let Some(value) = value {
-            let value = state.create_logical_expr_from_sql_expr(
-                ast::ExprWithAlias { expr: (**value).clone(), alias: None },
-                &nothing,
-            )?;
-            let value = super::convert::evaluate(Convert::call(value, &column.field, &zone), state)?;
+            let value = constant(value, &column.field, &zone, state)?;
             partition_name([(&column.field, &value)])?;
             column.fixed = Some(value);
         }

@@ -154,8 +154,8 @@ impl Session {
         drop(self.writes.write().await);
     }
 
-    /// Settles, and waits until cancelled scans have closed their cursors.
-    pub async fn close(self) {
+    /// Settles, and waits until cancelled scans have closed their cursors. No source can be read afterwards.
+    pub async fn close(&self) {
         self.settle().await;
         self.sources.close().await;
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::TableReference;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::settings::Settings;
@@ -27,7 +28,18 @@ struct Cures {
 }
 
 impl Session {
-    pub(super) async fn execute_holding_back(
+    /// Boxed, so that all of a statement's code is compiled here once, and not again in each crate that awaits it.
+    #[inline(never)]
+    pub(super) fn execute_holding_back<'a>(
+        &'a self,
+        statement: &'a Statement,
+        progress: &'a Progress,
+        bytes: usize,
+    ) -> BoxFuture<'a, Result<Option<SendableRecordBatchStream>>> {
+        Box::pin(self.run_until_cured(statement, progress, bytes))
+    }
+
+    async fn run_until_cured(
         &self,
         statement: &Statement,
         progress: &Progress,

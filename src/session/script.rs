@@ -2,7 +2,8 @@
 
 use datafusion::sql::parser::{DFParserBuilder, Statement as Parsed};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
 use crate::causes::syntax_message;
 use crate::error::{Error, ErrorKind, Result, excerpt, refuse};
@@ -11,7 +12,7 @@ use crate::secret::{redact, redact_location};
 use crate::syntax::{Params, Piece, is_number, pieces};
 
 /// DataFusion's planner recurses once for each link of a chain such as `a OR b OR c`, in places without a guard.
-const MAX_CHAINED_OPERATORS: usize = 5000;
+const MAX_CHAINED_OPERATORS: usize = 2000;
 
 /// One parsed statement of a script.
 #[derive(Clone)]
@@ -163,6 +164,30 @@ fn move_column_list(tokens: &mut [TokenWithSpan]) -> Option<()> {
     separated.then(|| tokens[open - 1..=end].rotate_right(end + 1 - list))
 }
 
+/// An upper bound on how deep the parsed statement is. The items of a list do not add up.
+fn longest_chain(tokens: &[TokenWithSpan]) -> usize {
+    use Keyword::{AND, AT, BETWEEN, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, NOT, OR, UNION};
+    let (mut outer, mut level_start, mut length, mut longest, mut queries) = (Vec::new(), 0, 0, 0, 0);
+    for token in tokens {
+        match &token.token {
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                length += 1;
+                outer.push(std::mem::replace(&mut level_start, length));
+            }
+            Token::RParen | Token::RBracket | Token::RBrace => {
+                length = std::mem::replace(&mut level_start, outer.pop().unwrap_or(0))
+            }
+            Token::Comma => length = level_start,
+            Token::Word(Word { keyword: UNION | EXCEPT | INTERSECT | JOIN, .. }) => queries += 1,
+            Token::Word(Word { keyword: AND | OR | NOT | IS | IN | LIKE | ILIKE | BETWEEN | AT, .. }) => length += 1,
+            Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            _ => length += 1,
+        }
+        longest = longest.max(length);
+    }
+    longest + queries
+}
+
 fn is_space(token: &TokenWithSpan) -> bool {
     matches!(token.token, Token::Whitespace(_))
 }
@@ -175,7 +200,7 @@ fn parse_one(masked: &Masked<'_>, tokens: &[TokenWithSpan], params: &Params, sta
         }
         _ => false,
     };
-    let (mut bound, mut in_options, mut defer, mut chained) = (Vec::<TokenWithSpan>::new(), false, false, 0);
+    let (mut bound, mut in_options, mut defer) = (Vec::<TokenWithSpan>::new(), false, false);
     for token in tokens.iter().filter(|token| !is_space(token)) {
         let parts = masked
             .bind(&token.token, params, defer)
@@ -183,14 +208,10 @@ fn parse_one(masked: &Masked<'_>, tokens: &[TokenWithSpan], params: &Params, sta
         bound.extend(parts.into_iter().map(|part| TokenWithSpan::new(part, token.span)));
         in_options |= is(&token.token, &["options"]) && is(&bound[0].token, &["create"]);
         defer = in_options && is(&token.token, &BINDS_OWN_PARAMS);
-        chained += usize::from(
-            is(&token.token, &["and", "or", "union"])
-                || matches!(token.token, Token::Plus | Token::StringConcat | Token::Mul),
-        );
     }
-    if chained > MAX_CHAINED_OPERATORS {
+    if longest_chain(&bound) > MAX_CHAINED_OPERATORS {
         refuse!(
-            "line {}: the statement has more than {MAX_CHAINED_OPERATORS} operators; use IN, or join a file",
+            "line {}: an expression or UNION chains more than {MAX_CHAINED_OPERATORS} operators; use IN, or join a file",
             start.line
         );
     }

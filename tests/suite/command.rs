@@ -170,3 +170,20 @@ async fn a_password_appears_nowhere() {
     assert_has!(seen, "ann:***@", "LOCATION 'env:MONGODB_URI'", "the login was refused");
     assert_eq!((seen + &history).lines().find(|line| line.contains(PASSWORD)), None);
 }
+
+#[test]
+fn completions_name_the_options() {
+    let output =
+        std::process::Command::new(env!("CARGO_BIN_EXE_dfmongo")).args(["completions", "bash"]).output().unwrap();
+    assert_has!(Finished::from(output).stdout, "--memory-limit", "ndjson");
+}
+
+#[tokio::test]
+async fn a_chain_too_long_to_plan_is_refused_but_a_long_list_is_not() {
+    let fixture = Fixture::with([]).await;
+    for link in ["-1", "::INT", " IS NULL", " UNION SELECT 1, 1", " + coalesce(1, 2)"] {
+        fixture.write("long.sql", format!("SELECT 1{}", link.repeat(20_000)));
+        assert_has!(fixture.dfmongo(&["-f", "long.sql"]).stderr, "more than 2000 operators");
+    }
+    assert_eq!(fixture.csv(&format!("SELECT -1 IN (0{}) AS found", ", -1".repeat(3000))), ["true"]);
+}

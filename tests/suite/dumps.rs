@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 
 use datafusion_mongodb::Session;
 use datafusion_mongodb::bson::{Document, doc};
@@ -103,4 +103,42 @@ async fn a_mongodump_folder_is_a_catalog() {
     let listing =
         "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' ORDER BY 1";
     assert_eq!(rows("dump", listing).await, ["crm|a/b", "shop|orders"]);
+}
+
+/// Answers `HEAD` and ranged `GET` with `content`, one request to a connection.
+fn serve(content: Vec<u8>) -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let request: Vec<_> =
+                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let range = request.iter().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-'));
+            let (first, last) =
+                range.map_or((0, content.len() - 1), |(first, last)| (first.parse().unwrap(), last.parse().unwrap()));
+            let (status, length, total) = (if range.is_some() { 206 } else { 200 }, last + 1 - first, content.len());
+            let head = format!(
+                "HTTP/1.1 {status} OK\r\nConnection: close\r\nContent-Length: {length}\r\nContent-Range: bytes {first}-{last}/{total}\r\n\r\n"
+            );
+            client
+                .write_all(
+                    &[head.as_bytes(), if request[0].starts_with("HEAD") { &[] } else { &content[first..=last] }]
+                        .concat(),
+                )
+                .ok();
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn files_are_read_over_http() {
+    let fixture = Fixture::with([]).await;
+    fixture.run("COPY (SELECT 7 AS n) TO '${dir}/a.parquet'").await;
+    let parquet = std::fs::read(fixture.path("a.parquet")).unwrap();
+    for (name, content) in
+        [("a.bson.gz", gzip(&bson([doc! { "n": 7 }]))), ("a.parquet", parquet), ("a.csv", b"n\n7\n".to_vec())]
+    {
+        assert_eq!(fixture.csv(&format!("SELECT n FROM 'http://127.0.0.1:{}/{name}'", serve(content))), ["7"]);
+    }
 }

@@ -120,6 +120,8 @@ async fn insert_converts_without_loss() {
     assert_eq!(fixture.rows(&format!("{exact}; SELECT max(p) FROM m")).await, ["1234567890.123456789"]);
     assert_has!(fixture.error("CREATE TABLE m (p DECIMAL(5,2)); INSERT INTO m VALUES (1.005)").await, "1.005");
     fixture.run(&format!("{declared} INSERT INTO x (n, at) SELECT CAST(3.7 AS INT), now()")).await;
+    let mixed = "CREATE TABLE m (s STRING, n BIGINT); INSERT INTO m VALUES ('007', 9007199254740993), (1.10, 1.0), (NULL, '2'); SELECT * FROM m";
+    assert_eq!(fixture.rows(mixed).await, ["007|9007199254740993", "1.10|1", "NULL|2"]);
     assert_has!(fixture.error("CREATE TABLE m (n INT); INSERT INTO m VALUES (3.7)").await, "3.7");
 }
 

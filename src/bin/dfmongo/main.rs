@@ -11,6 +11,7 @@ mod table;
 
 use std::io::{IsTerminal, Read, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::CommandFactory;
 use datafusion_mongodb::Session;
@@ -19,14 +20,14 @@ use self::arguments::{Arguments, Command, Script};
 use self::runner::{Runner, Stop};
 
 /// DataFusion recurses over long expressions. Only the pages that are used take memory.
-const STACK_BYTES: usize = 128 << 20;
+const STACK_BYTES: usize = 64 << 20;
 const MAX_SCRIPT_BYTES: u64 = 64 << 20;
 
 fn main() -> ExitCode {
     let (arguments, scripts) = Arguments::read();
     let work = move || {
         let runtime =
-            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES / 4).build()?;
+            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
         let outcome = runtime.block_on(run(arguments, scripts));
         // A write to a stalled pipe would never end.
         runtime.shutdown_background();
@@ -58,7 +59,7 @@ async fn run(arguments: Arguments, mut scripts: Vec<Script>) -> Result<(), Stop>
         }
         None => {}
     }
-    let session = arguments.session().await?;
+    let session = Arc::new(arguments.session().await?);
     let mut runner = Runner::new(arguments.format, arguments.summary.as_deref())?;
     if scripts.is_empty() && !std::io::stdin().is_terminal() {
         scripts.push(Script::File("-".into()));
@@ -73,7 +74,7 @@ async fn run(arguments: Arguments, mut scripts: Vec<Script>) -> Result<(), Stop>
 }
 
 /// Every script is parsed before any statement runs, so that a typo at the end does not leave the work half done.
-async fn run_scripts(session: &Session, runner: &mut Runner, scripts: &[Script]) -> Result<(), Stop> {
+async fn run_scripts(session: &Arc<Session>, runner: &mut Runner, scripts: &[Script]) -> Result<(), Stop> {
     let mut statements = Vec::new();
     for script in scripts {
         let (name, text) = match script {

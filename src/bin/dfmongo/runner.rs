@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
+use datafusion_mongodb::datafusion::common::runtime::SpawnedTask;
 use datafusion_mongodb::datafusion::error::DataFusionError;
 use datafusion_mongodb::{Progress, Session, Statement};
 use serde_json::{Value, json};
@@ -139,11 +141,15 @@ impl Runner {
         }
     }
 
-    pub async fn run(&mut self, session: &Session, statement: &Statement) -> Result<(), Stop> {
+    pub async fn run(&mut self, session: &Arc<Session>, statement: &Statement) -> Result<(), Stop> {
+        self.signals()?;
         let (progress, start, format) = (Progress::default(), Instant::now(), self.format);
         let status = Status::new(progress.clone());
+        // On a task of its own, so that a signal is heard even while DataFusion plans without a pause.
+        let (running, counts, sql) = (session.clone(), progress.clone(), statement.clone());
+        let started = SpawnedTask::spawn(async move { running.execute(&sql, &counts).await });
         let work = async {
-            match session.execute(statement, &progress).await? {
+            match started.await.map_err(|cause| Stop::Failed(cause.to_string()))?? {
                 Some(rows) => output::print(rows, format, &status).await.map(|()| true),
                 None => Ok(false),
             }

@@ -1,6 +1,7 @@
 //! The interactive shell.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use datafusion_mongodb::{Session, redact};
@@ -28,7 +29,7 @@ fn history_file() -> Option<PathBuf> {
     std::fs::create_dir_all(&folder).ok().map(|()| folder.join("history"))
 }
 
-pub async fn run(session: &Session, runner: &mut Runner) -> Result<(), Stop> {
+pub async fn run(session: &Arc<Session>, runner: &mut Runner) -> Result<(), Stop> {
     let failed = |cause: ReadlineError| Stop::Failed(cause.to_string());
     let config =
         Config::builder().completion_type(CompletionType::List).max_history_size(5000).map_err(failed)?.build();
@@ -72,7 +73,7 @@ pub async fn run(session: &Session, runner: &mut Runner) -> Result<(), Stop> {
     }
 }
 
-async fn run_input(session: &Session, runner: &mut Runner, sql: &str) -> Result<(), Stop> {
+async fn run_input(session: &Arc<Session>, runner: &mut Runner, sql: &str) -> Result<(), Stop> {
     for statement in session.parse(sql)? {
         runner.run(session, &statement).await?;
     }

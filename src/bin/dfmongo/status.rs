@@ -72,9 +72,9 @@ impl Status {
             }
             let seconds = start.elapsed().as_secs_f64().max(TICK.as_secs_f64());
             let share = report
-                .bytes_expected
-                .filter(|_| report.bytes_read > 0)
-                .map(|expected| report.bytes_read as f64 / expected as f64)
+                .documents_expected
+                .filter(|_| report.documents_read > 0)
+                .map(|expected| report.documents_read as f64 / expected as f64)
                 .filter(|share| *share < 1.0);
             let left = share.map(|share| {
                 format!(
