@@ -35,7 +35,7 @@ def run(command: list[str]) -> Run:
     if status:
         sys.exit(f"failed: {command}")
     result = json.loads(printed) if timed else {"rows": 0, "seconds": time.perf_counter() - start}
-    return Run(result["rows"], result["seconds"], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Run(int(result["rows"]), result["seconds"], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def medians(commands: dict[str, list[str]], runs: int, output: Path) -> dict[str, tuple[Run, float]]:
