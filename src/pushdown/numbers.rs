@@ -22,11 +22,9 @@ enum Number {
 }
 
 impl Number {
-    /// NaN, the infinities and negative zero are left to the scan.
+    /// NaN and the infinities are left to the scan. SQL holds the two zeros equal.
     fn of(value: &ScalarValue) -> Option<Self> {
-        let float = |float: f64| {
-            (float.is_finite() && (float != 0.0 || float.is_sign_positive())).then_some(Self::Float(float))
-        };
+        let float = |float: f64| float.is_finite().then_some(Self::Float(float + 0.0));
         match value {
             ScalarValue::Float64(value) => float((*value)?),
             ScalarValue::Float32(value) => float((*value)?.into()),

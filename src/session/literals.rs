@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, cast, lit};
 
@@ -45,7 +46,7 @@ impl FunctionRewrite for Comparisons {
                 call.args.extend(options.execution.time_zone.clone().map(lit));
                 true
             }
-            Expr::InList(list) => follow(&list.expr, &mut list.list, schema),
+            Expr::InList(list) => follow(&list.expr, &mut list.list, schema) | add_negative_zero(list, schema),
             Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => {
                 follow(value, when_then_expr.iter_mut().map(|(when, _)| &mut **when), schema)
             }
@@ -62,6 +63,19 @@ fn follow<'a>(leader: &Expr, followers: impl IntoIterator<Item = &'a mut Expr>, 
         .filter_map(|follower| adapted(follower, &data_type, schema).map(|adapted| *follower = adapted))
         .count()
         > 0
+}
+
+/// `=` holds -0.0 equal to 0.0, but `IN` compares their bits.
+fn add_negative_zero(list: &mut InList, schema: &DFSchema) -> bool {
+    let is_zero = |item: &Expr| {
+        item.as_literal()
+            .filter(|value| value.data_type().is_numeric())
+            .is_some_and(|value| value.cast_to(&DataType::Float64).is_ok_and(|float| float == 0.0.into()))
+    };
+    let needed =
+        list.expr.get_type(schema).is_ok_and(|data_type| data_type.is_floating()) && list.list.iter().any(is_zero);
+    list.list.extend(needed.then(|| lit(-0.0)));
+    needed
 }
 
 /// For alternatives, of which the first timestamp or decimal leads.
