@@ -18,12 +18,19 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         Some(client) => MongoTable::builder(client.clone(), "shop", "orders"),
         None => MongoTable::dump("examples/data/shop/orders.json"),
     };
-    let orders =
-        builder.mapping(r#"["_id", "amount", "address.city"]"#.parse()?).on_error(OnError::Null).build().await?;
+    let orders = builder
+        .mapping(r#"["_id", "amount", "address.city"]"#.parse()?)
+        .on_error(OnError::Null)
+        .build()
+        .await?;
 
     let context = SessionContext::new();
     context.register_table("orders", Arc::new(orders))?;
-    context.sql("SELECT city, sum(amount) FROM orders GROUP BY city ORDER BY city").await?.show().await?;
+    context
+        .sql("SELECT city, sum(amount) FROM orders GROUP BY city ORDER BY city")
+        .await?
+        .show()
+        .await?;
     if let Some(client) = client {
         client.shutdown().await;
     }

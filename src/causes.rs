@@ -16,7 +16,9 @@ impl From<Error> for DataFusionError {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
+            cause.source()
+        });
         if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
             return ours.clone();
         }
@@ -30,36 +32,64 @@ impl From<DataFusionError> for Error {
                     .curable(message.contains("HashJoin").then_some(Curable::JoinMemory))
             }
             DataFusionError::SchemaError(cause, _)
-                if let SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
+                if let SchemaError::FieldNotFound {
+                    field,
+                    valid_fields,
+                } = &**cause =>
             {
-                let names: Vec<_> = valid_fields.iter().map(|column| column.name.as_str()).collect();
-                let advice =
-                    Some(suggestion(&field.name, &names)).filter(|advice| !advice.is_empty() || names.is_empty());
-                let advice = advice.unwrap_or_else(|| format!(". The columns are {}", excerpt(&names.join(", "), 300)));
-                Self::new(ErrorKind::Sql, format!("there is no column {}{advice}", field.flat_name()))
-                    .curable(Curable::Missing(field.name.clone()))
+                let names: Vec<_> = valid_fields
+                    .iter()
+                    .map(|column| column.name.as_str())
+                    .collect();
+                let advice = Some(suggestion(&field.name, &names))
+                    .filter(|advice| !advice.is_empty() || names.is_empty());
+                let advice = advice.unwrap_or_else(|| {
+                    format!(". The columns are {}", excerpt(&names.join(", "), 300))
+                });
+                Self::new(
+                    ErrorKind::Sql,
+                    format!("there is no column {}{advice}", field.flat_name()),
+                )
+                .curable(Curable::Missing(field.name.clone()))
             }
             DataFusionError::Plan(message) | DataFusionError::Execution(message)
                 if let Some((name, _)) = message.split_once(" not found in struct") =>
             {
-                Self::new(ErrorKind::Sql, message)
-                    .curable(Curable::Missing(name.trim_start_matches("Field ").to_owned()))
+                Self::new(ErrorKind::Sql, message).curable(Curable::Missing(
+                    name.trim_start_matches("Field ").to_owned(),
+                ))
             }
             // DataFusion puts "Internal error ... file a bug report" before this one.
             DataFusionError::Plan(message)
-                if let Some((_, call)) =
-                    message.split_once("No function matches the given name and argument types ") =>
+                if let Some((_, call)) = message
+                    .split_once("No function matches the given name and argument types ") =>
             {
-                let call = call.split_once(". You might").map_or(call, |(call, _)| call);
-                let error = Self::new(ErrorKind::Sql, format!("no function takes these types: {call}"));
-                let error =
-                    error.advise("Convert with CAST or TRY_CAST; a field whose values have mixed types is text");
-                error.curable(call.contains("Utf8").then_some(Curable::Missing(String::new())))
+                let call = call
+                    .split_once(". You might")
+                    .map_or(call, |(call, _)| call);
+                let error = Self::new(
+                    ErrorKind::Sql,
+                    format!("no function takes these types: {call}"),
+                );
+                let error = error.advise(
+                    "Convert with CAST or TRY_CAST; a field whose values have mixed types is text",
+                );
+                error.curable(
+                    call.contains("Utf8")
+                        .then_some(Curable::Missing(String::new())),
+                )
             }
-            DataFusionError::NotImplemented(message) if message.starts_with("Dot access not supported") => {
-                Self::new(ErrorKind::Sql, "a dot cannot follow a subscript; write items[1]['sku']")
+            DataFusionError::NotImplemented(message)
+                if message.starts_with("Dot access not supported") =>
+            {
+                Self::new(
+                    ErrorKind::Sql,
+                    "a dot cannot follow a subscript; write items[1]['sku']",
+                )
             }
-            DataFusionError::Plan(message) | DataFusionError::Execution(message) => Self::new(ErrorKind::Sql, message),
+            DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
+                Self::new(ErrorKind::Sql, message)
+            }
             root @ DataFusionError::SQL(..) => Self::new(ErrorKind::Sql, syntax_message(root)),
             root => Self::new(ErrorKind::Sql, root.strip_backtrace()),
         }

@@ -9,7 +9,9 @@ use datafusion::common::runtime::SpawnedTask;
 ///
 /// Tokio runs a new task on the worker that has just left the sockets, and wakes no other. A server's next reply would
 /// lie unread until the work is done. A task that wakes itself goes through the queue, which does wake another worker.
-pub(crate) fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> SpawnedTask<T> {
+pub(crate) fn compute<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> SpawnedTask<T> {
     SpawnedTask::spawn(async move {
         let mut queued = false;
         poll_fn(|context| {

@@ -61,7 +61,11 @@ pub(crate) enum Curable {
 impl Error {
     /// Only the text of a cause is kept, since other crates' errors may carry a URI in their fields.
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: redact(&message.to_string()), curable: None }
+        Self {
+            kind,
+            message: redact(&message.to_string()),
+            curable: None,
+        }
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -76,13 +80,20 @@ impl Error {
 
     /// Adds a sentence, usually the way out.
     pub(crate) fn advise(mut self, advice: impl fmt::Display) -> Self {
-        let stop = if self.message.ends_with(['.', '?']) { "" } else { "." };
+        let stop = if self.message.ends_with(['.', '?']) {
+            ""
+        } else {
+            "."
+        };
         self.message = redact(&format!("{}{stop} {advice}", self.message));
         self
     }
 
     pub(crate) fn curable(self, cause: impl Into<Option<Curable>>) -> Self {
-        Self { curable: cause.into(), ..self }
+        Self {
+            curable: cause.into(),
+            ..self
+        }
     }
 
     pub(crate) fn is_transient(&self) -> bool {
@@ -129,7 +140,12 @@ pub(crate) fn suggestion<S: AsRef<str>>(wrong: &str, names: impl IntoIterator<It
     let wrong = wrong.to_lowercase();
     names
         .into_iter()
-        .map(|name| (strsim::normalized_damerau_levenshtein(&wrong, &name.as_ref().to_lowercase()), name))
+        .map(|name| {
+            (
+                strsim::normalized_damerau_levenshtein(&wrong, &name.as_ref().to_lowercase()),
+                name,
+            )
+        })
         .filter(|(likeness, _)| *likeness >= 0.5)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| format!(". Did you mean {}?", name.as_ref()))
@@ -138,9 +154,16 @@ pub(crate) fn suggestion<S: AsRef<str>>(wrong: &str, names: impl IntoIterator<It
 
 /// Looks `word` up in any letter case, or lists the valid words.
 pub(crate) fn choose<T: Clone>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
-    match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim())) {
+    match choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(word.trim()))
+    {
         Some((_, choice)) => Ok(choice.clone()),
-        None => Err(unknown(what, word, &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>())),
+        None => Err(unknown(
+            what,
+            word,
+            &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+        )),
     }
 }
 

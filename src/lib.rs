@@ -55,7 +55,9 @@ pub use self::export::PartWriter;
 pub use self::job::{Job, JobOptions, WriteMode};
 pub use self::mapping::{BSON_TYPE_KEY, JsonStyle, Mapping, OnError};
 pub use self::provider::{MongoCatalog, MongoTable, MongoTableFactory, TableBuilder, register};
-pub use self::replicate::{Difference, Phase, Replication, ReplicationProgress, ReplicationReport, Verification};
+pub use self::replicate::{
+    Difference, Phase, Replication, ReplicationProgress, ReplicationReport, Verification,
+};
 pub use self::report::{Progress, Report, Written, WrittenPartition};
 pub use self::scan::MaxErrors;
 pub use self::secret::redact;

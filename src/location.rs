@@ -41,9 +41,10 @@ impl Location {
             .transpose()
             .map_err(|cause| Error::invalid(cause).at(redact_location(text)))?;
         let local = match &url {
-            Some(url) if url.scheme() == "file" => {
-                Some(url.to_file_path().map_err(|()| Error::invalid(format!("{text} is not a local path")))?)
-            }
+            Some(url) if url.scheme() == "file" => Some(
+                url.to_file_path()
+                    .map_err(|()| Error::invalid(format!("{text} is not a local path")))?,
+            ),
             Some(_) => None,
             None => Some(
                 text.strip_prefix("~/")
@@ -53,12 +54,22 @@ impl Location {
         };
         let local = local.map(|local| resolve(&local)).transpose()?;
         let (store_url, path) = match (&local, &url) {
-            (None, Some(url)) => {
-                (ObjectStoreUrl::parse(&url[..url::Position::BeforePath])?, Path::from_url_path(url.path())?)
-            }
-            _ => (ObjectStoreUrl::local_filesystem(), Path::from_absolute_path(local.clone().unwrap_or_default())?),
+            (None, Some(url)) => (
+                ObjectStoreUrl::parse(&url[..url::Position::BeforePath])?,
+                Path::from_url_path(url.path())?,
+            ),
+            _ => (
+                ObjectStoreUrl::local_filesystem(),
+                Path::from_absolute_path(local.clone().unwrap_or_default())?,
+            ),
         };
-        Ok(Self { store: runtime.object_store(&store_url)?, store_url, path, local, shown: redact_location(text) })
+        Ok(Self {
+            store: runtime.object_store(&store_url)?,
+            store_url,
+            path,
+            local,
+            shown: redact_location(text),
+        })
     }
 
     /// The place at a path below this one, given with slashes and taken as it stands.
@@ -79,7 +90,11 @@ impl Location {
         let before_name = |path: &str| path.rsplit_once('/').map(|(parent, _)| parent.to_owned());
         Ok(Self {
             path: Path::parse(before_name(self.path.as_ref()).unwrap_or_default())?,
-            local: self.local.as_ref().and_then(|local| local.parent()).map(PathBuf::from),
+            local: self
+                .local
+                .as_ref()
+                .and_then(|local| local.parent())
+                .map(PathBuf::from),
             shown: before_name(&self.shown).unwrap_or_else(|| ".".to_owned()),
             ..self.clone()
         })
@@ -87,7 +102,10 @@ impl Location {
 
     /// Its text for a process with another working directory.
     pub fn absolute(&self) -> String {
-        self.local.as_ref().map_or_else(|| self.shown.clone(), |path| path.to_string_lossy().into_owned())
+        self.local.as_ref().map_or_else(
+            || self.shown.clone(),
+            |path| path.to_string_lossy().into_owned(),
+        )
     }
 
     pub fn name(&self) -> &str {
@@ -96,7 +114,10 @@ impl Location {
 
     /// `path` as seen from this folder.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a str {
-        path.as_ref().strip_prefix(self.path.as_ref()).unwrap_or_default().trim_start_matches('/')
+        path.as_ref()
+            .strip_prefix(self.path.as_ref())
+            .unwrap_or_default()
+            .trim_start_matches('/')
     }
 }
 

@@ -43,18 +43,40 @@ pub struct Report {
 impl Report {
     /// A sentence each for the documents that were skipped and the values that were read as NULL, if any were.
     pub fn warnings(&self) -> Vec<String> {
-        let misfits = [(self.documents_skipped, "document", "skipped"), (self.values_nulled, "value", "read as NULL")];
-        let first = self.first_misfit.as_ref().map(|first| format!("; the first is in {first}")).unwrap_or_default();
-        let warning = |(number, noun, fate)| format!("{} that did not fit {fate}{first}", count(number, noun));
-        misfits.into_iter().filter(|(number, ..)| *number > 0).map(warning).collect()
+        let misfits = [
+            (self.documents_skipped, "document", "skipped"),
+            (self.values_nulled, "value", "read as NULL"),
+        ];
+        let first = self
+            .first_misfit
+            .as_ref()
+            .map(|first| format!("; the first is in {first}"))
+            .unwrap_or_default();
+        let warning = |(number, noun, fate)| {
+            format!("{} that did not fit {fate}{first}", count(number, noun))
+        };
+        misfits
+            .into_iter()
+            .filter(|(number, ..)| *number > 0)
+            .map(warning)
+            .collect()
     }
 }
 
 /// Such as "1,024 rows".
 pub(crate) fn count(number: u64, noun: &str) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {noun}{}", groups.join(","), if number == 1 { "" } else { "s" })
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
+    format!(
+        "{} {noun}{}",
+        groups.join(","),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// The result of an `INSERT` or `COPY`.
@@ -99,7 +121,11 @@ impl Progress {
 
     /// The one that the ready session gave a statement. In another session, nobody reads it.
     pub(crate) fn of(config: &SessionConfig) -> Self {
-        config.get_extension::<Self>().as_deref().cloned().unwrap_or_default()
+        config
+            .get_extension::<Self>()
+            .as_deref()
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
@@ -116,14 +142,25 @@ impl Progress {
 
     pub(crate) fn expect_documents(&self, documents: Option<u64>) {
         self.update(|report| {
-            let so_far = if report.scans == 0 { Some(report.documents_read) } else { report.documents_expected };
-            report.documents_expected = so_far.zip(documents).map(|(so_far, documents)| so_far + documents);
+            let so_far = if report.scans == 0 {
+                Some(report.documents_read)
+            } else {
+                report.documents_expected
+            };
+            report.documents_expected = so_far
+                .zip(documents)
+                .map(|(so_far, documents)| so_far + documents);
             report.scans += 1;
         });
     }
 
     /// Forgets the counts of an attempt that is about to be repeated.
     pub(crate) fn restart(&self) {
-        self.update(|report| *report = Report { notices: std::mem::take(&mut report.notices), ..Report::default() });
+        self.update(|report| {
+            *report = Report {
+                notices: std::mem::take(&mut report.notices),
+                ..Report::default()
+            }
+        });
     }
 }

@@ -36,8 +36,14 @@ pub(crate) struct CsvStyle {
 
 impl CsvStyle {
     fn needs_quotes(&self, text: &[u8], delimiter: u8) -> bool {
-        let quote = if self.minimal_quoting { delimiter } else { b'"' };
-        let special = |byte: &u8| (*byte == delimiter) | (*byte == quote) | (*byte == b'\n') | (*byte == b'\r');
+        let quote = if self.minimal_quoting {
+            delimiter
+        } else {
+            b'"'
+        };
+        let special = |byte: &u8| {
+            (*byte == delimiter) | (*byte == quote) | (*byte == b'\n') | (*byte == b'\r')
+        };
         text == self.null.as_bytes()
             || text.starts_with(b"\"")
             || text.iter().fold(false, |any, byte| any | special(byte))
@@ -49,7 +55,11 @@ type Cell<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()> + 'a>;
 impl TextFormat {
     /// Appends what comes before the first row.
     pub fn write_header(self, schema: &arrow::datatypes::Schema, out: &mut Vec<u8>) {
-        if let Self::Csv { delimiter, header: true } = self {
+        if let Self::Csv {
+            delimiter,
+            header: true,
+        } = self
+        {
             for (position, field) in schema.fields().iter().enumerate() {
                 out.extend((position > 0).then_some(delimiter));
                 let start = out.len();
@@ -67,10 +77,19 @@ impl TextFormat {
         self.write_styled(batch, &CsvStyle::default(), out)
     }
 
-    pub(crate) fn write_styled(self, batch: &RecordBatch, style: &CsvStyle, out: &mut Vec<u8>) -> Result<()> {
-        let (options, mut columns, mut names) = (json_options(), Vec::new(), std::collections::HashSet::new());
-        if let Some(repeated) =
-            batch.schema_ref().fields().iter().find(|field| self == Self::JsonLines && !names.insert(field.name()))
+    pub(crate) fn write_styled(
+        self,
+        batch: &RecordBatch,
+        style: &CsvStyle,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (options, mut columns, mut names) =
+            (json_options(), Vec::new(), std::collections::HashSet::new());
+        if let Some(repeated) = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .find(|field| self == Self::JsonLines && !names.insert(field.name()))
         {
             refuse!(
                 "two columns are called {}, and a JSON reader would keep only one; rename one with AS",
@@ -83,7 +102,11 @@ impl TextFormat {
             } else {
                 bare_cell(array, style.timestamp_format.as_deref())?
             };
-            columns.push((format!("{}:", serde_json::Value::from(field.name().as_str())), array.logical_nulls(), cell));
+            columns.push((
+                format!("{}:", serde_json::Value::from(field.name().as_str())),
+                array.logical_nulls(),
+                cell,
+            ));
         }
         for row in 0..batch.num_rows() {
             out.extend((self == Self::JsonLines).then_some(b'{'));
@@ -106,10 +129,18 @@ impl TextFormat {
                 } else {
                     out.extend((position > 0).then_some(b','));
                     out.extend_from_slice(key.as_bytes());
-                    if null { out.extend_from_slice(b"null") } else { cell(row, out)? }
+                    if null {
+                        out.extend_from_slice(b"null")
+                    } else {
+                        cell(row, out)?
+                    }
                 }
             }
-            out.extend_from_slice(if self == Self::JsonLines { b"}\n" } else { b"\n" });
+            out.extend_from_slice(if self == Self::JsonLines {
+                b"}\n"
+            } else {
+                b"\n"
+            });
         }
         Ok(())
     }
@@ -118,24 +149,38 @@ impl TextFormat {
 /// The text of each value of a column, as CSV gives it before quoting.
 pub fn column_text(field: &FieldRef, array: &ArrayRef) -> Result<Vec<Option<String>>> {
     let (options, nulls) = (json_options(), array.logical_nulls());
-    let mut cell =
-        if field.data_type().is_nested() { json_cell(field, array, &options)? } else { bare_cell(array, None)? };
+    let mut cell = if field.data_type().is_nested() {
+        json_cell(field, array, &options)?
+    } else {
+        bare_cell(array, None)?
+    };
     let mut text = |row| {
         let mut bytes = Vec::new();
         cell(row, &mut bytes).map(|()| String::from_utf8_lossy(&bytes).into_owned())
     };
     (0..array.len())
-        .map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| text(row)).transpose())
+        .map(|row| {
+            nulls
+                .as_ref()
+                .is_none_or(|nulls| nulls.is_valid(row))
+                .then(|| text(row))
+                .transpose()
+        })
         .collect()
 }
 
 fn json_options() -> EncoderOptions {
-    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless))
+    EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(Lossless))
 }
 
 fn quote_field(out: &mut Vec<u8>, start: usize) {
     // Widened in place, from the back.
-    let (mut read, quotes) = (out.len(), out[start..].iter().filter(|byte| **byte == b'"').count());
+    let (mut read, quotes) = (
+        out.len(),
+        out[start..].iter().filter(|byte| **byte == b'"').count(),
+    );
     out.resize(read + quotes + 2, b'"');
     let mut write = out.len() - 1;
     while read > start {
@@ -148,7 +193,11 @@ fn quote_field(out: &mut Vec<u8>, start: usize) {
     out[start] = b'"';
 }
 
-fn json_cell<'a>(field: &'a FieldRef, array: &'a ArrayRef, options: &'a EncoderOptions) -> Result<Cell<'a>> {
+fn json_cell<'a>(
+    field: &'a FieldRef,
+    array: &'a ArrayRef,
+    options: &'a EncoderOptions,
+) -> Result<Cell<'a>> {
     let mut encoder = make_encoder(field, array, options)?;
     Ok(Box::new(move |row, out| {
         encoder.encode(row, out);
@@ -163,9 +212,13 @@ fn bare_cell<'a>(array: &'a dyn Array, timestamp_format: Option<&'a str>) -> Res
             Ok(())
         }));
     }
-    let options = FormatOptions::new().with_display_error(false).with_timestamp_tz_format(timestamp_format);
-    let (formatter, mut text) =
-        (ArrayFormatter::try_new(array, &options.with_timestamp_format(timestamp_format))?, String::new());
+    let options = FormatOptions::new()
+        .with_display_error(false)
+        .with_timestamp_tz_format(timestamp_format);
+    let (formatter, mut text) = (
+        ArrayFormatter::try_new(array, &options.with_timestamp_format(timestamp_format))?,
+        String::new(),
+    );
     let millis = array.as_primitive_opt::<arrow::datatypes::TimestampMillisecondType>();
     let in_utc = timestamp_format.is_none()
         && matches!(array.data_type(), DataType::Timestamp(_, Some(zone)) if **zone == *"UTC");
@@ -173,7 +226,9 @@ fn bare_cell<'a>(array: &'a dyn Array, timestamp_format: Option<&'a str>) -> Res
         text.clear();
         match millis {
             // Ours is quicker than Arrow's formatter, and goes on past the year 262,000.
-            Some(millis) if in_utc || millis.value_as_datetime(row).is_none() => write_instant(millis.value(row), out),
+            Some(millis) if in_utc || millis.value_as_datetime(row).is_none() => {
+                write_instant(millis.value(row), out)
+            }
             _ => formatter.value(row).write(&mut text)?,
         }
         out.extend_from_slice(text.as_bytes());
@@ -198,15 +253,17 @@ impl EncoderFactory for Lossless {
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Float32 | DataType::Float64 => {
-                let doubles = arrow::compute::cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+                let doubles = arrow::compute::cast(array, &DataType::Float64)?
+                    .as_primitive::<Float64Type>()
+                    .clone();
                 if doubles.values().iter().all(|double| double.is_finite()) {
                     return Ok(None);
                 }
                 Box::new(Floats(doubles))
             }
-            DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, _) => {
-                Box::new(Quoted(bare_cell(array, None).map_err(|error| ArrowError::ExternalError(error.into()))?))
-            }
+            DataType::Timestamp(arrow::datatypes::TimeUnit::Millisecond, _) => Box::new(Quoted(
+                bare_cell(array, None).map_err(|error| ArrowError::ExternalError(error.into()))?,
+            )),
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))

@@ -35,7 +35,8 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let (release, value): (String, serde_json::Value) = serde_json::from_slice(bytes).map_err(Error::invalid)?;
+    let (release, value): (String, serde_json::Value) =
+        serde_json::from_slice(bytes).map_err(Error::invalid)?;
     if release != RELEASE {
         refuse!(
             "a process of release {release} sent this to one of release {RELEASE}; run the same release everywhere"
@@ -65,8 +66,14 @@ pub(crate) fn to_schema(bytes: &Bytes) -> Result<SchemaRef> {
 }
 
 pub(crate) fn from_value(field: &FieldRef, value: Option<&ScalarValue>) -> Result<Bytes> {
-    let values = value.map_or_else(|| Ok(new_empty_array(field.data_type())), ScalarValue::to_array)?;
-    from_batch(&RecordBatch::try_new(Arc::new(Schema::new([field.clone()])), vec![values])?)
+    let values = value.map_or_else(
+        || Ok(new_empty_array(field.data_type())),
+        ScalarValue::to_array,
+    )?;
+    from_batch(&RecordBatch::try_new(
+        Arc::new(Schema::new([field.clone()])),
+        vec![values],
+    )?)
 }
 
 pub(crate) fn to_value(bytes: &Bytes) -> Result<(FieldRef, Option<ScalarValue>)> {
@@ -74,5 +81,10 @@ pub(crate) fn to_value(bytes: &Bytes) -> Result<(FieldRef, Option<ScalarValue>)>
     let ([field], [values]) = (&batch.schema_ref().fields()[..], batch.columns()) else {
         refuse!("the plan is damaged")
     };
-    Ok((field.clone(), (batch.num_rows() > 0).then(|| ScalarValue::try_from_array(values, 0)).transpose()?))
+    Ok((
+        field.clone(),
+        (batch.num_rows() > 0)
+            .then(|| ScalarValue::try_from_array(values, 0))
+            .transpose()?,
+    ))
 }

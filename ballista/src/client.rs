@@ -47,7 +47,9 @@ pub struct Ballista {
 impl Ballista {
     /// `scheduler` is `HOST:PORT`. It is not contacted until a statement needs it.
     pub fn new(scheduler: impl Into<String>) -> Self {
-        Self { scheduler: scheduler.into() }
+        Self {
+            scheduler: scheduler.into(),
+        }
     }
 
     async fn finished(
@@ -58,7 +60,10 @@ impl Ballista {
     ) -> Result<(Job, SendableRecordBatchStream)> {
         let mut job = Job::submit(&self.scheduler, encoded.to_vec(), config).await?;
         let rows = stream::iter(job.wait().await?).then(fetch).try_flatten();
-        Ok((job, Box::pin(RecordBatchStreamAdapter::new(plan.schema(), rows))))
+        Ok((
+            job,
+            Box::pin(RecordBatchStreamAdapter::new(plan.schema(), rows)),
+        ))
     }
 }
 
@@ -74,32 +79,50 @@ impl Cluster for Ballista {
             return Ok(None);
         }
         let rules = with_ballista_optimizer_rules(state.optimizers());
-        let mut state = SessionStateBuilder::new_from_existing(state.clone()).with_optimizer_rules(rules).build();
+        let mut state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_optimizer_rules(rules)
+            .build();
         restrict(state.config_mut())?;
         let plan = plan.clone().transform_up_with_subqueries(in_ranges)?.data;
-        let query = if let LogicalPlan::Explain(explain) = &plan { &*explain.plan } else { &plan };
+        let query = if let LogicalPlan::Explain(explain) = &plan {
+            &*explain.plan
+        } else {
+            &plan
+        };
         let mut physical = match state.create_physical_plan(query).await {
             // Such as a scalar subquery that cannot become a join.
-            Err(error) if matches!(error.find_root(), DataFusionError::NotImplemented(_)) => return Ok(None),
+            Err(error) if matches!(error.find_root(), DataFusionError::NotImplemented(_)) => {
+                return Ok(None);
+            }
             planned => planned?,
         };
         if physical.exists(needs_one_process)? {
             return Ok(None);
         }
         if matches!(plan, LogicalPlan::Explain(_)) {
-            return execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx()).map(Some);
+            return execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())
+                .map(Some);
         }
         let is_export = writer.is_some();
-        physical = writer.into_iter().fold(physical, |rows, writer| StageExec::plan(writer, rows));
+        physical = writer
+            .into_iter()
+            .fold(physical, |rows, writer| StageExec::plan(writer, rows));
         let mut reads = Vec::new();
         physical.apply(|node| {
-            reads.extend(node.downcast_ref::<RangeScanExec>().map(|scan| scan.read.clone()));
+            reads.extend(
+                node.downcast_ref::<RangeScanExec>()
+                    .map(|scan| scan.read.clone()),
+            );
             Ok(TreeNodeRecursion::Continue)
         })?;
         // The encoder would bury this error's advice in its own.
-        reads.iter().try_for_each(|read| read.table.to_bytes().map(drop))?;
+        reads
+            .iter()
+            .try_for_each(|read| read.table.to_bytes().map(drop))?;
         let codec = Codec::new(Arc::new(Session::builder().build().await?));
-        let Ok(encoded) = PhysicalPlanNode::try_from_physical_plan(physical.clone(), &codec) else { return Ok(None) };
+        let Ok(encoded) = PhysicalPlanNode::try_from_physical_plan(physical.clone(), &codec) else {
+            return Ok(None);
+        };
         let encoded = encoded.encode_to_vec();
 
         let mut runs = 1;
@@ -112,7 +135,10 @@ impl Cluster for Ballista {
                 Ok(receipts) => {
                     break (
                         job,
-                        Box::pin(RecordBatchStreamAdapter::new(physical.schema(), stream::iter(receipts).map(Ok))) as _,
+                        Box::pin(RecordBatchStreamAdapter::new(
+                            physical.schema(),
+                            stream::iter(receipts).map(Ok),
+                        )) as _,
                     );
                 }
                 Err(_) if runs < MAX_RUNS => runs += 1,
@@ -122,7 +148,9 @@ impl Cluster for Ballista {
         let counters = job.counters().await?;
         for read in reads {
             read.table
-                .account(state.config(), |name| counters.get(&read.metric_name(name)).copied().unwrap_or(0))
+                .account(state.config(), |name| {
+                    counters.get(&read.metric_name(name)).copied().unwrap_or(0)
+                })
                 .await?;
         }
         Ok(Some(rows))
@@ -131,8 +159,10 @@ impl Cluster for Ballista {
 
 fn in_ranges(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::TableScan(scan) = &mut node
-        && let Some(table) =
-            source_as_provider(&scan.source).ok().as_deref().and_then(|table| table.downcast_ref::<MongoTable>())
+        && let Some(table) = source_as_provider(&scan.source)
+            .ok()
+            .as_deref()
+            .and_then(|table| table.downcast_ref::<MongoTable>())
     {
         scan.source = provider_as_source(Arc::new(RangedTable(table.clone())));
         return Ok(Transformed::yes(node));
@@ -147,10 +177,15 @@ fn restrict(config: &mut SessionConfig) -> Result<()> {
     // A scheduler of this machine's size would leave most of a cluster idle after a shuffle.
     options.execution.target_partitions = options.execution.target_partitions.max(8);
     options.optimizer.enable_round_robin_repartition = false;
-    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    options
+        .optimizer
+        .enable_physical_uncorrelated_scalar_subquery = false;
     // Ballista changes the mode of a hash join after the operators above have come to rely on it.
     options.optimizer.prefer_hash_join = false;
     options.optimizer.repartition_joins = true;
     options.execution.parquet.schema_force_view_types = false;
-    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")
+    options.set(
+        "datafusion.optimizer.enable_dynamic_filter_pushdown",
+        "false",
+    )
 }

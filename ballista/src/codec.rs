@@ -53,7 +53,11 @@ impl Codec {
     /// Decoded plans get their functions, object stores and connections from `session`. A connection that it lacks is
     /// taken from the environment.
     pub fn new(session: Arc<Session>) -> Self {
-        Self { session, logical: Default::default(), physical: Default::default() }
+        Self {
+            session,
+            logical: Default::default(),
+            physical: Default::default(),
+        }
     }
 
     fn encode_function(function: &ScalarUDF, out: &mut Vec<u8>) -> Result<()> {
@@ -62,8 +66,10 @@ impl Codec {
     }
 
     fn decode_function(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
-        Session::function_from_bytes(bytes)
-            .map_or_else(|| self.session.context().udf(name), |function| Ok(Arc::new(function)))
+        Session::function_from_bytes(bytes).map_or_else(
+            || self.session.context().udf(name),
+            |function| Ok(Arc::new(function)),
+        )
     }
 }
 
@@ -76,16 +82,23 @@ impl PhysicalExtensionCodec for Codec {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some(writer) = bytes.strip_prefix(STAGE) {
-            return Ok(StageExec::plan(PartWriter::from_bytes(writer).map_err(marked)?, only(inputs)?));
+            return Ok(StageExec::plan(
+                PartWriter::from_bytes(writer).map_err(marked)?,
+                only(inputs)?,
+            ));
         }
         let Some(scan) = bytes.strip_prefix(SCAN) else {
             return self.physical.try_decode(bytes, inputs, context, converter);
         };
-        let node =
-            ScanNode::decode(scan).map_err(|cause| datafusion::error::DataFusionError::External(cause.into()))?;
+        let node = ScanNode::decode(scan)
+            .map_err(|cause| datafusion::error::DataFusionError::External(cause.into()))?;
         let read = Read {
             table: self.session.table_from_bytes(&node.table).map_err(marked)?,
-            columns: node.columns.into_iter().map(|column| column as usize).collect(),
+            columns: node
+                .columns
+                .into_iter()
+                .map(|column| column as usize)
+                .collect(),
             filters: parse_exprs(&node.filters, context, self)?,
             limit: node.limit.map(|limit| limit as usize),
             label: node.label,
@@ -127,7 +140,12 @@ impl PhysicalExtensionCodec for Codec {
 }
 
 impl LogicalExtensionCodec for Codec {
-    fn try_decode(&self, bytes: &[u8], inputs: &[LogicalPlan], context: &TaskContext) -> Result<Extension> {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[LogicalPlan],
+        context: &TaskContext,
+    ) -> Result<Extension> {
         self.logical.try_decode(bytes, inputs, context)
     }
 
@@ -144,7 +162,9 @@ impl LogicalExtensionCodec for Codec {
     ) -> Result<Arc<dyn TableProvider>> {
         match bytes.strip_prefix(TABLE) {
             Some(table) => Ok(Arc::new(RangedTable(self.session.table_from_bytes(table)?))),
-            None => self.logical.try_decode_table_provider(bytes, name, schema, context),
+            None => self
+                .logical
+                .try_decode_table_provider(bytes, name, schema, context),
         }
     }
 
@@ -154,7 +174,9 @@ impl LogicalExtensionCodec for Codec {
         table: Arc<dyn TableProvider>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let Some(ours) = table.downcast_ref::<MongoTable>().or(table.downcast_ref().map(|RangedTable(table)| table))
+        let Some(ours) = table
+            .downcast_ref::<MongoTable>()
+            .or(table.downcast_ref().map(|RangedTable(table)| table))
         else {
             return self.logical.try_encode_table_provider(name, table, out);
         };
@@ -162,11 +184,19 @@ impl LogicalExtensionCodec for Codec {
         Ok(())
     }
 
-    fn try_decode_file_format(&self, bytes: &[u8], context: &TaskContext) -> Result<Arc<dyn FileFormatFactory>> {
+    fn try_decode_file_format(
+        &self,
+        bytes: &[u8],
+        context: &TaskContext,
+    ) -> Result<Arc<dyn FileFormatFactory>> {
         self.logical.try_decode_file_format(bytes, context)
     }
 
-    fn try_encode_file_format(&self, out: &mut Vec<u8>, format: Arc<dyn FileFormatFactory>) -> Result<()> {
+    fn try_encode_file_format(
+        &self,
+        out: &mut Vec<u8>,
+        format: Arc<dyn FileFormatFactory>,
+    ) -> Result<()> {
         self.logical.try_encode_file_format(out, format)
     }
 

@@ -8,8 +8,8 @@ use ballista_core::extension::SessionConfigHelperExt;
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::serde::protobuf::{
-    CancelJobParams, ExecuteQueryParams, GetJobMetricsParams, GetJobStatusParams, PartitionLocation,
-    execute_query_result, job_status, operator_metric,
+    CancelJobParams, ExecuteQueryParams, GetJobMetricsParams, GetJobStatusParams,
+    PartitionLocation, execute_query_result, job_status, operator_metric,
 };
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::error::DataFusionError;
@@ -46,7 +46,9 @@ impl Job {
                 .await
         };
         let channel = connect.await.map_err(|cause| {
-            exec_datafusion_err!("cannot reach the scheduler at {address} ({cause}); check that it runs there")
+            exec_datafusion_err!(
+                "cannot reach the scheduler at {address} ({cause}); check that it runs there"
+            )
         })?;
         let mut scheduler = SchedulerGrpcClient::new(channel)
             .max_encoding_message_size(MAX_MESSAGE_BYTES)
@@ -59,10 +61,18 @@ impl Job {
             operation_id: id,
         });
         ballista_core::version::insert_version_header(request.metadata_mut());
-        match scheduler.execute_query(request).await.map_err(refused)?.into_inner().result {
-            Some(execute_query_result::Result::Success(accepted)) => {
-                Ok(Self { scheduler, id: accepted.job_id, ended: false })
-            }
+        match scheduler
+            .execute_query(request)
+            .await
+            .map_err(refused)?
+            .into_inner()
+            .result
+        {
+            Some(execute_query_result::Result::Success(accepted)) => Ok(Self {
+                scheduler,
+                id: accepted.job_id,
+                ended: false,
+            }),
             other => Err(of_job(&format!("{other:?}"))),
         }
     }
@@ -70,8 +80,13 @@ impl Job {
     /// Gives where the partitions of its result lie.
     pub async fn wait(&mut self) -> Result<Vec<PartitionLocation>> {
         loop {
-            let reply =
-                self.scheduler.get_job_status(GetJobStatusParams { job_id: self.id.clone() }).await.map_err(refused)?;
+            let reply = self
+                .scheduler
+                .get_job_status(GetJobStatusParams {
+                    job_id: self.id.clone(),
+                })
+                .await
+                .map_err(refused)?;
             let outcome = match reply.into_inner().status.and_then(|status| status.status) {
                 Some(job_status::Status::Successful(done)) => Ok(done.partition_location),
                 Some(job_status::Status::Failed(failure)) => Err(of_job(&failure.error)),
@@ -87,10 +102,21 @@ impl Job {
 
     /// The sum of each named counter over all tasks.
     pub async fn counters(&mut self) -> Result<HashMap<String, u64>> {
-        let reply =
-            self.scheduler.get_job_metrics(GetJobMetricsParams { job_id: self.id.clone() }).await.map_err(refused)?;
-        let (operators, mut sums) =
-            (reply.into_inner().stages.into_iter().flat_map(|stage| stage.operators), HashMap::new());
+        let reply = self
+            .scheduler
+            .get_job_metrics(GetJobMetricsParams {
+                job_id: self.id.clone(),
+            })
+            .await
+            .map_err(refused)?;
+        let (operators, mut sums) = (
+            reply
+                .into_inner()
+                .stages
+                .into_iter()
+                .flat_map(|stage| stage.operators),
+            HashMap::new(),
+        );
         for metric in operators.flat_map(|operator| operator.metrics) {
             if let Some(operator_metric::Metric::Count(count)) = metric.metric {
                 *sums.entry(count.name).or_default() += count.value;
@@ -104,12 +130,18 @@ impl Drop for Job {
     /// It blocks, since the process may be about to end.
     fn drop(&mut self) {
         let runtime = tokio::runtime::Handle::try_current().ok();
-        if let Some(runtime) = runtime
-            .filter(|runtime| !self.ended && runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread)
-        {
-            let cancel = self.scheduler.cancel_job(CancelJobParams { job_id: self.id.clone() });
+        if let Some(runtime) = runtime.filter(|runtime| {
+            !self.ended && runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread
+        }) {
+            let cancel = self.scheduler.cancel_job(CancelJobParams {
+                job_id: self.id.clone(),
+            });
             tokio::task::block_in_place(|| {
-                runtime.block_on(async { tokio::time::timeout(Duration::from_secs(1), cancel).await.ok() })
+                runtime.block_on(async {
+                    tokio::time::timeout(Duration::from_secs(1), cancel)
+                        .await
+                        .ok()
+                })
             });
         }
     }
@@ -122,12 +154,24 @@ pub(crate) async fn fetch(location: PartitionLocation) -> Result<SendableRecordB
     };
     let (host, port) = (executor.host.as_str(), executor.port as u16);
     let fetch = async {
-        let mut client = BallistaClient::try_new(host, port, MAX_MESSAGE_BYTES, false, None, 1, 100, 0, 0).await?;
+        let mut client =
+            BallistaClient::try_new(host, port, MAX_MESSAGE_BYTES, false, None, 1, 100, 0, 0)
+                .await?;
         client
-            .fetch_partition_proxied(&executor.id, &partition.into(), location.file_id, layout, host, port, true)
+            .fetch_partition_proxied(
+                &executor.id,
+                &partition.into(),
+                location.file_id,
+                layout,
+                host,
+                port,
+                true,
+            )
             .await
     };
     fetch.await.map_err(|cause| {
-        exec_datafusion_err!("the executor at {host}:{port} has gone with a part of the result ({cause})")
+        exec_datafusion_err!(
+            "the executor at {host}:{port} has gone with a part of the result ({cause})"
+        )
     })
 }

@@ -89,16 +89,26 @@ fn address(text: &str) -> Result<Address, &'static str> {
         .rsplit_once(':')
         .filter(|(host, _)| !host.is_empty() && !host.contains('/'))
         .ok_or("expected HOST:PORT")?;
-    Ok(Address { host: host.to_owned(), port: port.parse().map_err(|_| "expected HOST:PORT")? })
+    Ok(Address {
+        host: host.to_owned(),
+        port: port.parse().map_err(|_| "expected HOST:PORT")?,
+    })
 }
 
 fn main() -> ExitCode {
     let outcome = match cli::parse(std::env::args_os()) {
         Err(code) => return code.into(),
-        Ok(Command::Sql { scheduler: Address { host, port }, sql }) => {
+        Ok(Command::Sql {
+            scheduler: Address { host, port },
+            sql,
+        }) => {
             return cli::run_sql(sql, Arc::new(Ballista::new(format!("{host}:{port}")))).into();
         }
-        Ok(Command::Scheduler { bind, advertise, sources }) => serve(scheduler(bind, advertise, sources)),
+        Ok(Command::Scheduler {
+            bind,
+            advertise,
+            sources,
+        }) => serve(scheduler(bind, advertise, sources)),
         Ok(Command::Executor(arguments)) => serve(executor(arguments)),
     };
     outcome
@@ -107,9 +117,11 @@ fn main() -> ExitCode {
 }
 
 fn serve(service: impl Future<Output = Outcome>) -> Outcome {
-    let levels =
-        env_logger::Env::default().default_filter_or("warn,dfmongo_cluster=info,datafusion_mongodb_ballista=info");
-    env_logger::Builder::from_env(levels).format_target(false).init();
+    let levels = env_logger::Env::default()
+        .default_filter_or("warn,dfmongo_cluster=info,datafusion_mongodb_ballista=info");
+    env_logger::Builder::from_env(levels)
+        .format_target(false)
+        .init();
     cli::runtime()?.block_on(service)
 }
 
@@ -118,7 +130,9 @@ impl Sources {
         let builder = self
             .source
             .into_iter()
-            .fold(Session::builder(), |builder, (name, source)| builder.named_source(name, source));
+            .fold(Session::builder(), |builder, (name, source)| {
+                builder.named_source(name, source)
+            });
         builder.build().await.map(Arc::new)
     }
 }
@@ -128,7 +142,11 @@ fn advertised(name: Option<String>, bound: IpAddr) -> Result<String, &'static st
         .ok_or("to listen on every address, give --advertise too")
 }
 
-async fn scheduler(Address { host, port }: Address, advertise: Option<String>, sources: Sources) -> Outcome {
+async fn scheduler(
+    Address { host, port }: Address,
+    advertise: Option<String>,
+    sources: Sources,
+) -> Outcome {
     let listener = tokio::net::TcpListener::bind(format!("{host}:{port}"))
         .await
         .map_err(|cause| format!("{host}:{port}: {cause}"))?;
@@ -140,22 +158,34 @@ async fn scheduler(Address { host, port }: Address, advertise: Option<String>, s
         ..scheduler_config(sources.session().await?)
     };
     let cluster = BallistaCluster::new_from_config(&config).await?;
-    let server = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
+    let server =
+        create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
     log::info!("the scheduler listens on {bound}");
     Ok(start_grpc_service_with_listener(listener, server).await?)
 }
 
 async fn executor(arguments: Executor) -> Outcome {
-    let (defaults, temporary) = (executor_config(arguments.sources.session().await?), tempfile::tempdir()?);
+    let (defaults, temporary) = (
+        executor_config(arguments.sources.session().await?),
+        tempfile::tempdir()?,
+    );
     // Both are held until both are chosen, so that they differ.
     let ports = [arguments.port, arguments.control_port].map(|port| {
         let address = SocketAddr::new(arguments.bind, port.unwrap_or(0));
-        TcpListener::bind(address).map_err(|cause| std::io::Error::other(format!("{address}: {cause}")))
+        TcpListener::bind(address)
+            .map_err(|cause| std::io::Error::other(format!("{address}: {cause}")))
     });
-    let [port, grpc_port] =
-        ports.map(|listener| listener.and_then(|listener| listener.local_addr()).map(|address| address.port()));
+    let [port, grpc_port] = ports.map(|listener| {
+        listener
+            .and_then(|listener| listener.local_addr())
+            .map(|address| address.port())
+    });
     let config = ExecutorProcessConfig {
-        bind_host: if arguments.bind.is_ipv6() { format!("[{}]", arguments.bind) } else { arguments.bind.to_string() },
+        bind_host: if arguments.bind.is_ipv6() {
+            format!("[{}]", arguments.bind)
+        } else {
+            arguments.bind.to_string()
+        },
         external_host: Some(advertised(arguments.advertise, arguments.bind)?),
         port: port?,
         grpc_port: grpc_port?,
@@ -164,9 +194,18 @@ async fn executor(arguments: Executor) -> Outcome {
         // It waits for a scheduler that is started later.
         scheduler_connect_timeout_seconds: u16::MAX,
         vcores: arguments.slots.map_or(defaults.vcores, usize::from),
-        work_dir: Some(arguments.work_dir.unwrap_or_else(|| temporary.path().to_string_lossy().into_owned())),
+        work_dir: Some(
+            arguments
+                .work_dir
+                .unwrap_or_else(|| temporary.path().to_string_lossy().into_owned()),
+        ),
         ..defaults
     };
-    log::info!("the executor listens on {}:{}, with {} slots", config.bind_host, config.port, config.vcores);
+    log::info!(
+        "the executor listens on {}:{}, with {} slots",
+        config.bind_host,
+        config.port,
+        config.vcores
+    );
     Ok(start_executor_process(Arc::new(config)).await?)
 }

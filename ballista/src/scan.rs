@@ -17,11 +17,14 @@ use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, Task
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricValue, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    ExecutionPlanMetricsSet, MetricBuilder, MetricValue, MetricsSet,
+};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties,
 };
 use datafusion_mongodb::MongoTable;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -45,7 +48,10 @@ impl TableProvider for RangedTable {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         self.0.supports_filters_pushdown(filters)
     }
 
@@ -57,19 +63,37 @@ impl TableProvider for RangedTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         // Each range would read up to the limit.
-        let at_least = if limit.is_some() { 1 } else { state.config().target_partitions().max(MIN_RANGES) };
-        let partition = |range: Vec<u8>| {
-            Ok(vec![RecordBatch::try_from_iter([("range", Arc::new(BinaryArray::from_vec(vec![&range])) as _)])?])
+        let at_least = if limit.is_some() {
+            1
+        } else {
+            state.config().target_partitions().max(MIN_RANGES)
         };
-        let ranges = self.0.split(filters, at_least).await?.into_iter().map(partition).collect::<Result<Vec<_>>>()?;
+        let partition = |range: Vec<u8>| {
+            Ok(vec![RecordBatch::try_from_iter([(
+                "range",
+                Arc::new(BinaryArray::from_vec(vec![&range])) as _,
+            )])?])
+        };
+        let ranges = self
+            .0
+            .split(filters, at_least)
+            .await?
+            .into_iter()
+            .map(partition)
+            .collect::<Result<Vec<_>>>()?;
         let read = Read {
             table: self.0.clone(),
-            columns: projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect()),
+            columns: projection
+                .cloned()
+                .unwrap_or_else(|| (0..self.schema().fields().len()).collect()),
             filters: filters.to_vec(),
             limit,
             label: datafusion_mongodb::bson::oid::ObjectId::new().to_hex(),
         };
-        RangeScanExec::plan(Arc::new(read), MemorySourceConfig::try_new_exec(&ranges, ranges[0][0].schema(), None)?)
+        RangeScanExec::plan(
+            Arc::new(read),
+            MemorySourceConfig::try_new_exec(&ranges, ranges[0][0].schema(), None)?,
+        )
     }
 }
 
@@ -99,8 +123,12 @@ pub(crate) struct RangeScanExec {
 }
 
 /// Those of a node that makes new rows of each partition of `input`.
-pub(crate) fn properties_over(input: &Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<PlanProperties> {
-    let partitioning = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
+pub(crate) fn properties_over(
+    input: &Arc<dyn ExecutionPlan>,
+    schema: SchemaRef,
+) -> Arc<PlanProperties> {
+    let partitioning =
+        Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
     Arc::new(PlanProperties::new(
         EquivalenceProperties::new(schema),
         partitioning,
@@ -111,8 +139,16 @@ pub(crate) fn properties_over(input: &Arc<dyn ExecutionPlan>, schema: SchemaRef)
 
 impl RangeScanExec {
     pub fn plan(read: Arc<Read>, ranges: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let properties = properties_over(&ranges, project_schema(&read.table.schema(), Some(&read.columns))?);
-        Ok(Arc::new(Self { read, ranges, properties, metrics: ExecutionPlanMetricsSet::new() }))
+        let properties = properties_over(
+            &ranges,
+            project_schema(&read.table.schema(), Some(&read.columns))?,
+        );
+        Ok(Arc::new(Self {
+            read,
+            ranges,
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }))
     }
 }
 
@@ -127,18 +163,29 @@ async fn scan_range(
         .with_config(context.session_config().clone())
         .with_runtime_env(context.runtime_env())
         .build();
-    let scan = read.table.range(&range)?.scan(&state, Some(&read.columns), &read.filters, read.limit).await?;
+    let scan = read
+        .table
+        .range(&range)?
+        .scan(&state, Some(&read.columns), &read.filters, read.limit)
+        .await?;
     let rows = scan.execute(0, context)?;
     let counters = scan.metrics().unwrap_or_default();
     // The counters are shared, so they stay right when a limit above drops the stream early.
     for metric in counters.iter() {
         if let MetricValue::Count { name, count } = metric.value() {
-            let shared = MetricValue::Count { name: read.metric_name(name).into(), count: count.clone() };
-            MetricBuilder::new(&metrics).with_partition(partition).build(shared);
+            let shared = MetricValue::Count {
+                name: read.metric_name(name).into(),
+                count: count.clone(),
+            };
+            MetricBuilder::new(&metrics)
+                .with_partition(partition)
+                .build(shared);
         }
     }
     let logged = stream::once(async move {
-        let documents = counters.sum_by_name("documents").map_or(0, |sum| sum.as_usize());
+        let documents = counters
+            .sum_by_name("documents")
+            .map_or(0, |sum| sum.as_usize());
         log::info!("read a range of {:?}: {documents} documents", read.table);
     });
     Ok(rows.chain(logged.filter_map(|()| std::future::ready(None))))
@@ -146,8 +193,17 @@ async fn scan_range(
 
 impl DisplayAs for RangeScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {:?}, ranges={}", self.name(), self.read.table, self.properties.partitioning.partition_count())?;
-        self.read.filters.iter().try_for_each(|filter| write!(f, ", filter={filter}"))
+        write!(
+            f,
+            "{}: {:?}, ranges={}",
+            self.name(),
+            self.read.table,
+            self.properties.partitioning.partition_count()
+        )?;
+        self.read
+            .filters
+            .iter()
+            .try_for_each(|filter| write!(f, ", filter={filter}"))
     }
 }
 
@@ -168,7 +224,10 @@ impl ExecutionPlan for RangeScanExec {
         vec![false]
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Self::plan(self.read.clone(), only(&children)?)
     }
 
@@ -179,7 +238,11 @@ impl ExecutionPlan for RangeScanExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let (read, metrics) = (self.read.clone(), self.metrics.clone());
         let listed = |batch: RecordBatch| {
             batch
@@ -195,16 +258,30 @@ impl ExecutionPlan for RangeScanExec {
             .execute(partition, context.clone())?
             .map_ok(move |batch| stream::iter(listed(batch)))
             .try_flatten();
-        let rows =
-            ranges.and_then(move |range| scan_range(read.clone(), range, context.clone(), metrics.clone(), partition));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.try_flatten().map_err(marked))))
+        let rows = ranges.and_then(move |range| {
+            scan_range(
+                read.clone(),
+                range,
+                context.clone(),
+                metrics.clone(),
+                partition,
+            )
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            rows.try_flatten().map_err(marked),
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.metrics.clone_inner())
     }
 
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         Ok(Arc::new(Statistics::new_unknown(&self.schema())))
     }
 }

@@ -24,9 +24,14 @@ pub fn scheduler_config(session: Arc<Session>) -> SchedulerConfig {
     let build = move |config: SessionConfig| {
         let mut functions = ballista_core::utils::default_session_builder(config)?;
         for function in state.scalar_functions().values() {
-            datafusion::execution::FunctionRegistry::register_udf(&mut functions, function.clone())?;
+            datafusion::execution::FunctionRegistry::register_udf(
+                &mut functions,
+                function.clone(),
+            )?;
         }
-        Ok(SessionStateBuilder::new_from_existing(functions).with_runtime_env(state.runtime_env().clone()).build())
+        Ok(SessionStateBuilder::new_from_existing(functions)
+            .with_runtime_env(state.runtime_env().clone())
+            .build())
     };
     SchedulerConfig {
         override_logical_codec: Some(codec.clone()),
@@ -48,14 +53,17 @@ pub fn scheduler_config(session: Arc<Session>) -> SchedulerConfig {
 pub fn executor_config(session: Arc<Session>) -> ExecutorProcessConfig {
     let (state, codec) = (session.context().state(), Arc::new(Codec::new(session)));
     let mut functions = BallistaFunctionRegistry::default();
-    functions.scalar_functions.extend(state.scalar_functions().clone());
+    functions
+        .scalar_functions
+        .extend(state.scalar_functions().clone());
     ExecutorProcessConfig {
         override_logical_codec: Some(codec.clone()),
         override_physical_codec: Some(codec),
         override_function_registry: Some(Arc::new(functions)),
         override_runtime_producer: Some(Arc::new(move |_| Ok(state.runtime_env().clone()))),
         override_config_producer: Some(Arc::new(|| {
-            SessionConfig::new_with_ballista().with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES)
+            SessionConfig::new_with_ballista()
+                .with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES)
         })),
         executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
         job_data_ttl_seconds: 7 * DAY_SECONDS,

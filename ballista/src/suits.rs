@@ -19,7 +19,11 @@ pub(crate) fn suits_a_cluster(plan: &LogicalPlan) -> Result<bool> {
     let (mut reads, mut local) = (false, false);
     plan.apply_with_subqueries(|node| {
         match node {
-            LogicalPlan::TableScan(scan) if scan.table_name.schema() != Some("information_schema") => reads = true,
+            LogicalPlan::TableScan(scan)
+                if scan.table_name.schema() != Some("information_schema") =>
+            {
+                reads = true
+            }
             LogicalPlan::TableScan(_)
             | LogicalPlan::Dml(_)
             | LogicalPlan::Analyze(_)
@@ -45,18 +49,26 @@ fn is_changed_by_encoding(expr: &Expr) -> bool {
 pub(crate) fn needs_one_process(node: &Arc<dyn ExecutionPlan>) -> Result<bool> {
     // Ballista gives each task its share of a `DataSourceExec`, and all of any other leaf.
     let is_unknown_leaf = node.children().is_empty() && !node.is::<DataSourceExec>();
-    Ok(is_unknown_leaf || keeps_unmatched_rows(node) || node.is::<UnionExec>() && has_rows_in_memory(node)?)
+    Ok(is_unknown_leaf
+        || keeps_unmatched_rows(node)
+        || node.is::<UnionExec>() && has_rows_in_memory(node)?)
 }
 
 /// These joins give the rows of one side that no partition of the other has matched, which one task cannot know. A hash
 /// join is planned only for such a case, since all others are sort-merge joins.
 fn keeps_unmatched_rows(node: &Arc<dyn ExecutionPlan>) -> bool {
     use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
-    let by_probe_alone =
-        |join: &NestedLoopJoinExec| matches!(join.join_type(), Inner | Right | RightSemi | RightAnti | RightMark);
+    let by_probe_alone = |join: &NestedLoopJoinExec| {
+        matches!(
+            join.join_type(),
+            Inner | Right | RightSemi | RightAnti | RightMark
+        )
+    };
     node.is::<HashJoinExec>()
         || node.is::<PiecewiseMergeJoinExec>()
-        || node.downcast_ref().is_some_and(|join| !by_probe_alone(join))
+        || node
+            .downcast_ref()
+            .is_some_and(|join| !by_probe_alone(join))
 }
 
 /// A job with such rows in a branch of a union never ends.

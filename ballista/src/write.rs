@@ -25,8 +25,16 @@ pub(crate) struct StageExec {
 
 impl StageExec {
     pub fn plan(writer: PartWriter, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-        let schema = Arc::new(Schema::new(vec![Field::new("receipt", DataType::Binary, false)]));
-        Arc::new(Self { writer, properties: properties_over(&input, schema), input })
+        let schema = Arc::new(Schema::new(vec![Field::new(
+            "receipt",
+            DataType::Binary,
+            false,
+        )]));
+        Arc::new(Self {
+            writer,
+            properties: properties_over(&input, schema),
+            input,
+        })
     }
 }
 
@@ -53,7 +61,10 @@ impl ExecutionPlan for StageExec {
         vec![false]
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Self::plan(self.writer.clone(), only(&children)?))
     }
 
@@ -64,14 +75,31 @@ impl ExecutionPlan for StageExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (writer, schema, rows) =
-            (self.writer.clone(), self.schema(), self.input.execute(partition, context.clone())?);
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (writer, schema, rows) = (
+            self.writer.clone(),
+            self.schema(),
+            self.input.execute(partition, context.clone())?,
+        );
         let receipt = async move {
-            let unmarked = |error: Error| Error::from_marked_text(&error.to_string()).unwrap_or(error);
-            let receipt = writer.write(rows, &context.runtime_env()).await.map_err(|error| marked(unmarked(error)))?;
-            Ok(RecordBatch::try_new(schema, vec![Arc::new(BinaryArray::from_vec(vec![&receipt]))])?)
+            let unmarked =
+                |error: Error| Error::from_marked_text(&error.to_string()).unwrap_or(error);
+            let receipt = writer
+                .write(rows, &context.runtime_env())
+                .await
+                .map_err(|error| marked(unmarked(error)))?;
+            Ok(RecordBatch::try_new(
+                schema,
+                vec![Arc::new(BinaryArray::from_vec(vec![&receipt]))],
+            )?)
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::once(receipt))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            futures::stream::once(receipt),
+        )))
     }
 }

@@ -38,10 +38,12 @@ async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 }
 
 fn order(n: i32) -> Document {
-    let id =
-        [Bson::from(n), n.to_string().into(), ObjectId::from_parts(1_675_296_000 + n as u32, [0; 5], [0; 3]).into()]
-            [n as usize % 3]
-            .clone();
+    let id = [
+        Bson::from(n),
+        n.to_string().into(),
+        ObjectId::from_parts(1_675_296_000 + n as u32, [0; 5], [0; 3]).into(),
+    ][n as usize % 3]
+        .clone();
     doc! {
         "_id": if n == 0 { Bson::MaxKey } else { id }, "n": n, "at": DateTime::from_millis(1_675_296_000_000 + i64::from(n) * 30_000),
         "address": { "city": (["Lyon", "Kyoto", "Lima"][n as usize % 7 % 3]) }, "tags": ["a", n.to_string()], "odd": if n % 100 == 0 { Bson::from("x") } else { n.into() },
@@ -50,25 +52,46 @@ fn order(n: i32) -> Document {
 
 impl Cluster {
     async fn start(documents: i32) -> Self {
-        let port =
-            std::env::var("DFMONGO_TEST_PORT").expect("the tests need a server: run them with scripts/test --cluster");
-        let (host, name) = (format!("127.0.0.1:{port}"), format!("test_{}", ObjectId::new()));
-        let client = Client::with_uri_str(format!("mongodb://{host}/?directConnection=true")).await.unwrap();
+        let port = std::env::var("DFMONGO_TEST_PORT")
+            .expect("the tests need a server: run them with scripts/test --cluster");
+        let (host, name) = (
+            format!("127.0.0.1:{port}"),
+            format!("test_{}", ObjectId::new()),
+        );
+        let client = Client::with_uri_str(format!("mongodb://{host}/?directConnection=true"))
+            .await
+            .unwrap();
         let (admin, database) = (client.database("admin"), client.database(&name));
         admin
             .run_command(doc! { "replSetInitiate": { "_id": "tests", "members": [{ "_id": 0, "host": &host }] } })
             .await
             .ok();
         eventually("a primary", async || {
-            admin.run_command(doc! { "hello": 1 }).await.unwrap().get_bool("isWritablePrimary").unwrap()
+            admin
+                .run_command(doc! { "hello": 1 })
+                .await
+                .unwrap()
+                .get_bool("isWritablePrimary")
+                .unwrap()
         })
         .await;
-        database.collection("orders").insert_many((0..documents).map(order)).await.unwrap();
-        database.run_command(doc! { "createUser": "ann", "pwd": PASSWORD, "roles": ["readWrite"] }).await.unwrap();
+        database
+            .collection("orders")
+            .insert_many((0..documents).map(order))
+            .await
+            .unwrap();
+        database
+            .run_command(doc! { "createUser": "ann", "pwd": PASSWORD, "roles": ["readWrite"] })
+            .await
+            .unwrap();
 
         let mut cluster = Self {
             processes: Vec::new(),
-            scheduler: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string(),
+            scheduler: TcpListener::bind("127.0.0.1:0")
+                .unwrap()
+                .local_addr()
+                .unwrap()
+                .to_string(),
             uri: format!("mongodb://ann:{PASSWORD}@{host}/{name}?directConnection=true"),
             folder: tempfile::tempdir().unwrap(),
             database,
@@ -79,7 +102,11 @@ impl Cluster {
             cluster.spawn(&["executor", "--scheduler", &address, "--slots", "1"]);
         }
         eventually("both executors", async || {
-            cluster.log(0).matches("Received register executor request").count() == 2
+            cluster
+                .log(0)
+                .matches("Received register executor request")
+                .count()
+                == 2
         })
         .await;
         cluster
@@ -98,9 +125,13 @@ impl Cluster {
 
     /// At this level the scheduler logs every plan and session setting.
     fn spawn(&mut self, arguments: &[&str]) {
-        let log = std::fs::File::create(self.path(&format!("{}.log", self.processes.len()))).unwrap();
+        let log =
+            std::fs::File::create(self.path(&format!("{}.log", self.processes.len()))).unwrap();
         let mut command = self.command(arguments);
-        command.env("RUST_LOG", "info,ballista_scheduler=debug").env("DFMONGO_SOURCE_CRM", &self.uri).current_dir("/");
+        command
+            .env("RUST_LOG", "info,ballista_scheduler=debug")
+            .env("DFMONGO_SOURCE_CRM", &self.uri)
+            .current_dir("/");
         self.processes.push(command.stderr(log).spawn().unwrap());
     }
 
@@ -127,14 +158,30 @@ impl Cluster {
             "-c",
             script,
         ]);
-        command.current_dir(self.folder.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(self.folder.path())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     fn rows(&self, script: &str) -> Vec<String> {
-        let Output { status, stdout, stderr } = self.sql(script).output().unwrap();
-        assert!(status.success(), "{}\nin: {script}", String::from_utf8_lossy(&stderr));
-        String::from_utf8(stdout).unwrap().lines().skip(1).map(str::to_owned).collect()
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = self.sql(script).output().unwrap();
+        assert!(
+            status.success(),
+            "{}\nin: {script}",
+            String::from_utf8_lossy(&stderr)
+        );
+        String::from_utf8(stdout)
+            .unwrap()
+            .lines()
+            .skip(1)
+            .map(str::to_owned)
+            .collect()
     }
 
     fn stderr(&self, script: &str, succeeds: bool) -> String {
@@ -156,8 +203,13 @@ impl Cluster {
     }
 
     fn staged_files(&self) -> usize {
-        let entries = std::fs::read_dir(self.path("lake")).into_iter().flatten().flatten();
-        entries.filter(|entry| entry.file_name().to_string_lossy().ends_with(".staged")).count()
+        let entries = std::fs::read_dir(self.path("lake"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().ends_with(".staged"))
+            .count()
     }
 }
 
@@ -167,7 +219,10 @@ impl Drop for Cluster {
             process.kill().ok();
             process.wait().ok();
         }
-        for log in (0..self.processes.len()).filter(|_| std::thread::panicking()).map(|process| self.log(process)) {
+        for log in (0..self.processes.len())
+            .filter(|_| std::thread::panicking())
+            .map(|process| self.log(process))
+        {
             log.lines()
                 .filter(|line| line.contains("ERROR") || line.contains("panicked"))
                 .for_each(|line| println!("{line}"));
@@ -177,10 +232,19 @@ impl Drop for Cluster {
 
 fn lines(batches: &[RecordBatch]) -> Vec<String> {
     let mut text = Vec::new();
-    batches
-        .iter()
-        .for_each(|batch| TextFormat::Csv { delimiter: b',', header: false }.write_rows(batch, &mut text).unwrap());
-    String::from_utf8(text).unwrap().lines().map(str::to_owned).collect()
+    batches.iter().for_each(|batch| {
+        TextFormat::Csv {
+            delimiter: b',',
+            header: false,
+        }
+        .write_rows(batch, &mut text)
+        .unwrap()
+    });
+    String::from_utf8(text)
+        .unwrap()
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
 fn declared(columns: &str, options: &str) -> String {
@@ -199,8 +263,10 @@ async fn queries_give_what_one_process_gives() {
     std::fs::write(&regions, "city,region\nLyon,Europe\nKyoto,Asia\n").unwrap();
     std::fs::write(&dump, "{\"n\": 1}\n{\"n\": 2}\n").unwrap();
 
-    let (mut scanned, mut expected) =
-        (cluster.rows("SELECT * FROM orders"), cluster.local_rows("SELECT * FROM orders").await);
+    let (mut scanned, mut expected) = (
+        cluster.rows("SELECT * FROM orders"),
+        cluster.local_rows("SELECT * FROM orders").await,
+    );
     scanned.sort();
     expected.sort();
     assert_eq!((scanned.len(), &scanned), (6000, &expected));
@@ -235,15 +301,32 @@ async fn queries_give_what_one_process_gives() {
     ] {
         assert_eq!(cluster.rows(&query), cluster.local_rows(&query).await, "{query}");
     }
-    assert!(cluster.rows("EXPLAIN SELECT n FROM orders").concat().contains("ranges=8"));
-    assert!(cluster.stderr("SELECT n FROM orders UNION ALL SELECT 1", true).contains("runs in this process"));
-    assert!(!cluster.stderr(FILTERED_JOIN, true).contains("runs in this process"));
+    assert!(
+        cluster
+            .rows("EXPLAIN SELECT n FROM orders")
+            .concat()
+            .contains("ranges=8")
+    );
+    assert!(
+        cluster
+            .stderr("SELECT n FROM orders UNION ALL SELECT 1", true)
+            .contains("runs in this process")
+    );
+    assert!(
+        !cluster
+            .stderr(FILTERED_JOIN, true)
+            .contains("runs in this process")
+    );
     assert!(cluster.rows("SHOW TABLES").concat().contains("orders"));
     for executor in [1, 2] {
-        assert!(cluster.log(executor).contains("read a range of"), "executor {executor} read nothing");
+        assert!(
+            cluster.log(executor).contains("read a range of"),
+            "executor {executor} read nothing"
+        );
     }
     assert!(
-        cluster.log(0).contains("MongoRangeScanExec") && !(0..3).any(|process| cluster.log(process).contains(PASSWORD))
+        cluster.log(0).contains("MongoRangeScanExec")
+            && !(0..3).any(|process| cluster.log(process).contains(PASSWORD))
     );
 }
 
@@ -253,7 +336,9 @@ async fn misfits_are_judged_over_all_ranges_and_no_login_travels() {
     let sum = |options: &str| declared("(odd INT)", options) + "SELECT sum(odd) FROM t";
     let misfit = cluster.stderr(&sum(""), false);
     assert!(
-        misfit.contains("odd holds \"x\"") && misfit.lines().count() == 1 && !misfit.contains("dfmongo-error"),
+        misfit.contains("odd holds \"x\"")
+            && misfit.lines().count() == 1
+            && !misfit.contains("dfmongo-error"),
         "{misfit}"
     );
     assert!(
@@ -261,13 +346,26 @@ async fn misfits_are_judged_over_all_ranges_and_no_login_travels() {
             .stderr(&sum(", on_error 'skip', max_errors '60'"), true)
             .contains("60 documents that did not fit skipped")
     );
-    assert!(cluster.stderr(&sum(", on_error 'skip', max_errors '59'"), false).contains("60 of 6000 documents"));
-    assert!(cluster.stderr(&sum(", on_error 'null', max_errors '0.9%'"), false).contains("max_errors is 0.9%"));
+    assert!(
+        cluster
+            .stderr(&sum(", on_error 'skip', max_errors '59'"), false)
+            .contains("60 of 6000 documents")
+    );
+    assert!(
+        cluster
+            .stderr(&sum(", on_error 'null', max_errors '0.9%'"), false)
+            .contains("max_errors is 0.9%")
+    );
     let failed = cluster.stderr("SELECT 1 / (n - n) FROM orders", false);
     assert!(failed.contains("the job failed: DivideByZero"), "{failed}");
 
     // A sample misses this one, so the statement is run again.
-    cluster.database.collection("orders").insert_one(doc! { "_id": 3000.5, "n": 0.5 }).await.unwrap();
+    cluster
+        .database
+        .collection("orders")
+        .insert_one(doc! { "_id": 3000.5, "n": 0.5 })
+        .await
+        .unwrap();
     assert_eq!(cluster.rows("SELECT sum(n) FROM orders"), ["17997000.5"]);
 
     let literal = format!(
@@ -276,29 +374,54 @@ async fn misfits_are_judged_over_all_ranges_and_no_login_travels() {
     );
     assert!(cluster.stderr(&literal, false).contains("never travels"));
     let elsewhere = "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION 'env:ONLY_HERE' OPTIONS (collection 'orders'); SELECT n FROM t";
-    let output = cluster.sql(elsewhere).env("ONLY_HERE", &cluster.uri).output().unwrap();
-    assert!(String::from_utf8(output.stderr).unwrap().contains("ONLY_HERE is not set"));
+    let output = cluster
+        .sql(elsewhere)
+        .env("ONLY_HERE", &cluster.uri)
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8(output.stderr)
+            .unwrap()
+            .contains("ONLY_HERE is not set")
+    );
 }
 
 #[tokio::test]
 async fn executors_stage_and_one_commit_publishes() {
     let cluster = Cluster::start(6000).await;
-    let overwrite = |rows: &str| format!("{LAKE} INSERT OVERWRITE lake PARTITION (pt='20230202') SELECT {rows}");
+    let overwrite = |rows: &str| {
+        format!("{LAKE} INSERT OVERWRITE lake PARTITION (pt='20230202') SELECT {rows}")
+    };
     let check = "SELECT pt, count(*), count(DISTINCT n), sum(n) FROM 'lake/' GROUP BY 1 ORDER BY 1";
     assert!(
-        cluster.stderr(&overwrite("n, address.city FROM orders"), true).contains("wrote 6,000 rows to lake/ (8 files")
+        cluster
+            .stderr(&overwrite("n, address.city FROM orders"), true)
+            .contains("wrote 6,000 rows to lake/ (8 files")
     );
     assert!(
         cluster
-            .stderr(&overwrite("n, address.city FROM orders WHERE n < 100"), true)
+            .stderr(
+                &overwrite("n, address.city FROM orders WHERE n < 100"),
+                true
+            )
             .contains("100 rows, replacing 6,000")
     );
-    assert!(cluster.stderr(&overwrite("n, address.city FROM orders WHERE n < 0"), false).contains("would wipe"));
-    assert!(cluster.stderr(&overwrite("odd, address.city FROM orders"), false).contains("does not fit INT"));
+    assert!(
+        cluster
+            .stderr(&overwrite("n, address.city FROM orders WHERE n < 0"), false)
+            .contains("would wipe")
+    );
+    assert!(
+        cluster
+            .stderr(&overwrite("odd, address.city FROM orders"), false)
+            .contains("does not fit INT")
+    );
     assert_eq!(cluster.rows(check), ["20230202,100,100,4950"]);
 
     cluster.stderr(
-        &format!("{LAKE} INSERT OVERWRITE lake SELECT n, address.city, to_char(at, '%Y%m%d') FROM orders"),
+        &format!(
+            "{LAKE} INSERT OVERWRITE lake SELECT n, address.city, to_char(at, '%Y%m%d') FROM orders"
+        ),
         true,
     );
     let expected = cluster
@@ -320,29 +443,62 @@ async fn an_export_outlives_an_executor() {
         + LAKE
         + "INSERT OVERWRITE lake PARTITION (pt='1') SELECT n, 'x' FROM t";
     let mut export = cluster.sql(&script).spawn().unwrap();
-    eventually("files from both", async || cluster.staged_files() >= 4 && cluster.log(1).contains("read a range of"))
-        .await;
+    eventually("files from both", async || {
+        cluster.staged_files() >= 4 && cluster.log(1).contains("read a range of")
+    })
+    .await;
     cluster.processes[1].kill().unwrap();
-    assert!(export.try_wait().unwrap().is_none(), "the export ended before the kill");
+    assert!(
+        export.try_wait().unwrap().is_none(),
+        "the export ended before the kill"
+    );
 
     let output = export.wait_with_output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!(cluster.rows("SELECT count(*), count(DISTINCT n) FROM 'lake/'"), ["30000,30000"]);
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    assert_eq!(
+        cluster.rows("SELECT count(*), count(DISTINCT n) FROM 'lake/'"),
+        ["30000,30000"]
+    );
     assert_eq!(cluster.staged_files(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_plain_ballista_client_needs_only_the_codec() {
     let cluster = Cluster::start(3000).await;
-    let session = Arc::new(Session::builder().source(&cluster.uri).build().await.unwrap());
-    let orders = session.collection(None, "orders").unwrap().build().await.unwrap();
-    let config =
-        SessionConfig::new_with_ballista().with_ballista_logical_extension_codec(Arc::new(Codec::new(session)));
-    let state = SessionStateBuilder::new().with_default_features().with_config(config).build();
-    let context =
-        SessionContext::new_with_state(state.upgrade_for_ballista(format!("http://{}", cluster.scheduler)).unwrap());
+    let session = Arc::new(
+        Session::builder()
+            .source(&cluster.uri)
+            .build()
+            .await
+            .unwrap(),
+    );
+    let orders = session
+        .collection(None, "orders")
+        .unwrap()
+        .build()
+        .await
+        .unwrap();
+    let config = SessionConfig::new_with_ballista()
+        .with_ballista_logical_extension_codec(Arc::new(Codec::new(session)));
+    let state = SessionStateBuilder::new()
+        .with_default_features()
+        .with_config(config)
+        .build();
+    let context = SessionContext::new_with_state(
+        state
+            .upgrade_for_ballista(format!("http://{}", cluster.scheduler))
+            .unwrap(),
+    );
     context.register_table("orders", Arc::new(orders)).unwrap();
 
-    let query = "SELECT address.city, count(*), sum(n) FROM orders WHERE n > 10 GROUP BY 1 ORDER BY 1";
-    assert_eq!(lines(&context.sql(query).await.unwrap().collect().await.unwrap()), cluster.local_rows(query).await);
+    let query =
+        "SELECT address.city, count(*), sum(n) FROM orders WHERE n > 10 GROUP BY 1 ORDER BY 1";
+    assert_eq!(
+        lines(&context.sql(query).await.unwrap().collect().await.unwrap()),
+        cluster.local_rows(query).await
+    );
 }

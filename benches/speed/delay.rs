@@ -7,15 +7,25 @@ use std::time::{Duration, Instant};
 
 /// The whole round trip is charged to the requests, which are small, so replies pass through without being held.
 pub fn serve(uri: &str, round_trip: Duration) -> std::io::Result<()> {
-    let (address, listener) = (uri.split('/').nth(2).unwrap_or_default(), TcpListener::bind("127.0.0.1:0")?);
+    let (address, listener) = (
+        uri.split('/').nth(2).unwrap_or_default(),
+        TcpListener::bind("127.0.0.1:0")?,
+    );
     println!("{}", listener.local_addr()?.port());
     for client in listener.incoming() {
         let (client, server) = (client?, TcpStream::connect(address)?);
         client.set_nodelay(true).and(server.set_nodelay(true))?;
-        let (from_client, mut to_server, (sender, held)) =
-            (client.try_clone()?, server.try_clone()?, mpsc::channel::<(Instant, Vec<u8>)>());
+        let (from_client, mut to_server, (sender, held)) = (
+            client.try_clone()?,
+            server.try_clone()?,
+            mpsc::channel::<(Instant, Vec<u8>)>(),
+        );
         std::thread::spawn(move || {
-            relay(&from_client, |bytes| sender.send((Instant::now() + round_trip, bytes.to_vec())).is_ok())
+            relay(&from_client, |bytes| {
+                sender
+                    .send((Instant::now() + round_trip, bytes.to_vec()))
+                    .is_ok()
+            })
         });
         std::thread::spawn(move || relay(&server, |bytes| (&client).write_all(bytes).is_ok()));
         std::thread::spawn(move || {
@@ -31,5 +41,8 @@ pub fn serve(uri: &str, round_trip: Duration) -> std::io::Result<()> {
 
 fn relay(mut from: &TcpStream, mut send: impl FnMut(&[u8]) -> bool) {
     let mut buffer = vec![0; 256 << 10];
-    while from.read(&mut buffer).is_ok_and(|length| length > 0 && send(&buffer[..length])) {}
+    while from
+        .read(&mut buffer)
+        .is_ok_and(|length| length > 0 && send(&buffer[..length]))
+    {}
 }

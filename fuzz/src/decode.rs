@@ -11,8 +11,13 @@ use mapping::{Column, JsonStyle, Mapping, OnError, Rules};
 
 /// Every column type reads the field `a`, and so do dotted paths and a joined array.
 static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(|| {
-    let member =
-        DataType::Struct(vec![Field::new("a", DataType::Int16, true), Field::new("b", DataType::Utf8, true)].into());
+    let member = DataType::Struct(
+        vec![
+            Field::new("a", DataType::Int16, true),
+            Field::new("b", DataType::Utf8, true),
+        ]
+        .into(),
+    );
     let types = [
         DataType::Int8,
         DataType::UInt64,
@@ -28,17 +33,37 @@ static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(|| {
         mapping::map_type(DataType::Utf8, Field::new("", member, true)),
     ];
     let typed = types.into_iter().map(|data_type| {
-        Column::named(Arc::new(Field::new(if data_type.is_nested() { "b" } else { "a" }, data_type, true)), false)
+        Column::named(
+            Arc::new(Field::new(
+                if data_type.is_nested() { "b" } else { "a" },
+                data_type,
+                true,
+            )),
+            false,
+        )
     });
     let mapped: Mapping =
-        "{name: 'c.a', type: 'date'} {name: 'd', splitter: ','} {name: 'more', type: 'combine'}".parse().unwrap();
-    typed.chain(mapped.alone(&Default::default(), |_| unreachable!(), |_| None).unwrap()).collect()
+        "{name: 'c.a', type: 'date'} {name: 'd', splitter: ','} {name: 'more', type: 'combine'}"
+            .parse()
+            .unwrap();
+    typed
+        .chain(
+            mapped
+                .alone(&Default::default(), |_| unreachable!(), |_| None)
+                .unwrap(),
+        )
+        .collect()
 });
 
 fn decode(columns: &[Column], rules: &Rules, document: &[u8]) -> error::Result<()> {
     let mut decoder = decode::Decoder::new(columns, rules, true);
     (0..2).try_for_each(|_| decoder.decode(raw::Value::document(document)))?;
-    decoder.flush().unwrap().columns().iter().for_each(|array| array.to_data().validate_full().unwrap());
+    decoder
+        .flush()
+        .unwrap()
+        .columns()
+        .iter()
+        .for_each(|array| array.to_data().validate_full().unwrap());
     Ok(())
 }
 
@@ -53,10 +78,22 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     decode(&DECLARED, &rules, &document).ok();
 
     let mut profile = infer::Profile::default();
-    if profile.add(&raw::Batch::Sequence(document.clone().into())).is_ok() {
-        let readable =
-            raw::json::write_json(raw::Value::document(&document), JsonStyle::Plain, 0, &mut Vec::new()).is_ok();
-        let decoded = decode(&profile.columns(&rules.zone, &[]), &Rules::default(), &document);
+    if profile
+        .add(&raw::Batch::Sequence(document.clone().into()))
+        .is_ok()
+    {
+        let readable = raw::json::write_json(
+            raw::Value::document(&document),
+            JsonStyle::Plain,
+            0,
+            &mut Vec::new(),
+        )
+        .is_ok();
+        let decoded = decode(
+            &profile.columns(&rules.zone, &[]),
+            &Rules::default(),
+            &document,
+        );
         assert!(decoded.is_ok() || !readable, "{decoded:?}");
     }
 });

@@ -15,7 +15,13 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for params in [None, Some(&params)] {
         for parsed in syntax::parse_values(text, params, true).unwrap_or_default() {
             let written = write_json(parsed.value(), JsonStyle::Canonical, 0, &mut Vec::new());
-            assert!(matches!(written, Ok(()) | Err(Unwritable::Malformed(Malformed::Depth))), "{written:?}");
+            assert!(
+                matches!(
+                    written,
+                    Ok(()) | Err(Unwritable::Malformed(Malformed::Depth))
+                ),
+                "{written:?}"
+            );
         }
     }
     mapping::Mapping::parse(text, None).ok();

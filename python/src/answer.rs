@@ -35,23 +35,35 @@ impl Answer {
     pub fn of(py: Python<'_>, session: &Session, mut statements: Vec<Statement>) -> PyResult<Self> {
         let query = statements.pop_if(|last| last.is_query());
         let changes_before = query.as_ref().map_or(0, |query| session.changes_to(query));
-        let mut answer =
-            Self { session: session.clone(), query, changes_before, kept: no_rows(), progress: Mutex::default() };
+        let mut answer = Self {
+            session: session.clone(),
+            query,
+            changes_before,
+            kept: no_rows(),
+            progress: Mutex::default(),
+        };
         for statement in statements {
             answer.kept = answer.run_whole(py, statement)?;
         }
         if let Some(query) = answer.query.clone() {
             let inner = session.inner.clone();
-            answer.kept = (session.threads.wait(py, async move { inner.describe(&query).await })?, Vec::new());
+            answer.kept = (
+                session
+                    .threads
+                    .wait(py, async move { inner.describe(&query).await })?,
+                Vec::new(),
+            );
         }
         Ok(answer)
     }
 
     fn query(&self) -> PyResult<Option<Statement>> {
         match &self.query {
-            Some(query) if self.session.changes_to(query) != self.changes_before => Err(QueryError::new_err(
-                "a table of this query has been registered anew or unregistered; take its rows before that, as with to_arrow()",
-            )),
+            Some(query) if self.session.changes_to(query) != self.changes_before => {
+                Err(QueryError::new_err(
+                    "a table of this query has been registered anew or unregistered; take its rows before that, as with to_arrow()",
+                ))
+            }
             query => Ok(query.clone()),
         }
     }
@@ -74,11 +86,19 @@ impl Answer {
     }
 
     fn start(&self, py: Python<'_>, progress: Progress) -> PyResult<SendableRecordBatchStream> {
-        let (session, query, (schema, kept)) = (self.session.inner.clone(), self.query()?, self.kept.clone());
+        let (session, query, (schema, kept)) =
+            (self.session.inner.clone(), self.query()?, self.kept.clone());
         self.session.threads.wait(py, async move {
-            let rows = if let Some(query) = query { session.execute(&query, &progress).await? } else { None };
+            let rows = if let Some(query) = query {
+                session.execute(&query, &progress).await?
+            } else {
+                None
+            };
             Ok(rows.unwrap_or_else(|| {
-                Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(kept).map(Ok)))
+                Box::pin(RecordBatchStreamAdapter::new(
+                    schema,
+                    futures::stream::iter(kept).map(Ok),
+                ))
             }))
         })
     }
@@ -91,9 +111,13 @@ impl Answer {
     }
 
     fn collect<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
-        let (schema, batches) =
-            self.query()?.map_or_else(|| Ok(self.kept.clone()), |query| self.run_whole(py, query))?;
-        capsules::of_stream(py, RecordBatchIterator::new(batches.into_iter().map(Ok), schema))
+        let (schema, batches) = self
+            .query()?
+            .map_or_else(|| Ok(self.kept.clone()), |query| self.run_whole(py, query))?;
+        capsules::of_stream(
+            py,
+            RecordBatchIterator::new(batches.into_iter().map(Ok), schema),
+        )
     }
 
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
@@ -103,7 +127,16 @@ impl Answer {
         }
         let rows = self.start(py, progress.clone())?;
         let (threads, home) = (self.session.threads, std::thread::current().id());
-        capsules::of_stream(py, Reader { schema: rows.schema(), rows: Some(rows), progress, threads, home })
+        capsules::of_stream(
+            py,
+            Reader {
+                schema: rows.schema(),
+                rows: Some(rows),
+                progress,
+                threads,
+                home,
+            },
+        )
     }
 
     /// The names of the columns, and the text of up to `count` of each one's values.
@@ -111,14 +144,19 @@ impl Answer {
         let mut rows = self.start(py, Progress::default())?;
         self.session.threads.wait(py, async move {
             let (schema, mut wanted) = (rows.schema(), count);
-            let mut columns: Vec<_> =
-                schema.fields().iter().map(|field| (field.name().clone(), Cells::new())).collect();
+            let mut columns: Vec<_> = schema
+                .fields()
+                .iter()
+                .map(|field| (field.name().clone(), Cells::new()))
+                .collect();
             while wanted > 0
                 && let Some(batch) = rows.try_next().await?
             {
                 let batch = batch.slice(0, batch.num_rows().min(wanted));
                 wanted -= batch.num_rows();
-                for (((_, cells), field), values) in columns.iter_mut().zip(schema.fields()).zip(batch.columns()) {
+                for (((_, cells), field), values) in
+                    columns.iter_mut().zip(schema.fields()).zip(batch.columns())
+                {
                     cells.extend(column_text(field, values)?);
                 }
             }
@@ -137,7 +175,12 @@ fn no_rows() -> Rows {
 
 fn warn(py: Python<'_>, progress: &Progress) -> PyResult<()> {
     for warning in progress.report().warnings() {
-        PyErr::warn(py, &py.get_type::<DataWarning>(), &CString::new(warning.replace('\0', " "))?, 2)?;
+        PyErr::warn(
+            py,
+            &py.get_type::<DataWarning>(),
+            &CString::new(warning.replace('\0', " "))?,
+            2,
+        )?;
     }
     Ok(())
 }
@@ -166,7 +209,11 @@ impl Iterator for Reader {
         } else {
             let joined = self.threads.runtime().block_on(self.threads.spawn(next));
             if let Ok(Ok(None)) = joined {
-                self.progress.report().warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+                self.progress
+                    .report()
+                    .warnings()
+                    .iter()
+                    .for_each(|warning| eprintln!("warning: {warning}"));
             }
             joined
                 .unwrap_or_else(|cause| Err(cause.into()))
@@ -175,7 +222,11 @@ impl Iterator for Reader {
         // The message becomes a C string.
         let (batch, rows) = match outcome {
             Ok(next) => next?,
-            Err(message) => return Some(Err(ArrowError::ExternalError(message.replace('\0', " ").into()))),
+            Err(message) => {
+                return Some(Err(ArrowError::ExternalError(
+                    message.replace('\0', " ").into(),
+                )));
+            }
         };
         self.rows = Some(rows);
         Some(Ok(batch))

@@ -12,20 +12,38 @@ use crate::errors::raised;
 
 pub type Capsule<'py> = Bound<'py, PyCapsule>;
 
-pub fn of_stream(py: Python<'_>, reader: impl RecordBatchReader + Send + 'static) -> PyResult<Capsule<'_>> {
-    PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")
+pub fn of_stream(
+    py: Python<'_>,
+    reader: impl RecordBatchReader + Send + 'static,
+) -> PyResult<Capsule<'_>> {
+    PyCapsule::new_with_value(
+        py,
+        FFI_ArrowArrayStream::new(Box::new(reader)),
+        c"arrow_array_stream",
+    )
 }
 
 pub fn of_schema<'py>(py: Python<'py>, schema: &Schema) -> PyResult<Capsule<'py>> {
-    PyCapsule::new_with_value(py, FFI_ArrowSchema::try_from(schema).map_err(raised)?, c"arrow_schema")
+    PyCapsule::new_with_value(
+        py,
+        FFI_ArrowSchema::try_from(schema).map_err(raised)?,
+        c"arrow_schema",
+    )
 }
 
 pub fn read_stream(capsule: &Capsule<'_>) -> PyResult<(SchemaRef, Vec<RecordBatch>)> {
     let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
     // SAFETY: by Arrow's capsule interface a capsule of this name holds a stream, which its consumer may move out.
-    let reader = unsafe { ArrowArrayStreamReader::from_raw(pointer.cast().as_ptr()) }.map_err(raised)?;
+    let reader =
+        unsafe { ArrowArrayStreamReader::from_raw(pointer.cast().as_ptr()) }.map_err(raised)?;
     // The producer may have threads of its own that need the GIL.
-    Ok((reader.schema(), capsule.py().detach(|| reader.collect::<Result<_, _>>()).map_err(raised)?))
+    Ok((
+        reader.schema(),
+        capsule
+            .py()
+            .detach(|| reader.collect::<Result<_, _>>())
+            .map_err(raised)?,
+    ))
 }
 
 pub fn read_schema(capsule: &Capsule<'_>) -> PyResult<Schema> {

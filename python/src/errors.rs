@@ -11,16 +11,36 @@ create_exception!(
     PyException,
     "The base of this package's errors. No message holds a password."
 );
-create_exception!(datafusion_mongodb, QueryError, Error, "A statement, option or mapping is wrong, or is refused.");
-create_exception!(datafusion_mongodb, NotFoundError, Error, "A collection, table or file does not exist.");
-create_exception!(datafusion_mongodb, DataError, Error, "A value does not fit its column, or data is damaged.");
+create_exception!(
+    datafusion_mongodb,
+    QueryError,
+    Error,
+    "A statement, option or mapping is wrong, or is refused."
+);
+create_exception!(
+    datafusion_mongodb,
+    NotFoundError,
+    Error,
+    "A collection, table or file does not exist."
+);
+create_exception!(
+    datafusion_mongodb,
+    DataError,
+    Error,
+    "A value does not fit its column, or data is damaged."
+);
 create_exception!(
     datafusion_mongodb,
     ServerError,
     Error,
     "The server cannot be reached, or refuses the login or a command."
 );
-create_exception!(datafusion_mongodb, StorageError, Error, "A disk or an object store failed.");
+create_exception!(
+    datafusion_mongodb,
+    StorageError,
+    Error,
+    "A disk or an object store failed."
+);
 create_exception!(
     datafusion_mongodb,
     DataWarning,
@@ -39,7 +59,9 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
         py.get_type::<StorageError>(),
         py.get_type::<DataWarning>(),
     ];
-    types.into_iter().try_for_each(|class| module.add(class.name()?, &class))
+    types
+        .into_iter()
+        .try_for_each(|class| module.add(class.name()?, &class))
 }
 
 pub fn raised(error: impl Into<datafusion_mongodb::Error>) -> PyErr {

@@ -64,7 +64,11 @@ impl Catalog {
     fn refresh(&self, py: Python<'_>) -> PyResult<()> {
         let inner = self.inner.clone();
         self.threads.wait(py, async move {
-            if let Some(catalog) = inner.downcast_ref::<MongoCatalog>() { catalog.refresh().await } else { Ok(()) }
+            if let Some(catalog) = inner.downcast_ref::<MongoCatalog>() {
+                catalog.refresh().await
+            } else {
+                Ok(())
+            }
         })
     }
 
@@ -89,7 +93,10 @@ impl TableProvider for Table {
         self.inner.table_type()
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         self.inner.supports_filters_pushdown(filters)
     }
 
@@ -100,7 +107,9 @@ impl TableProvider for Table {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.threads.inside(self.inner.scan(state, projection, filters, limit)).await
+        self.threads
+            .inside(self.inner.scan(state, projection, filters, limit))
+            .await
     }
 
     async fn insert_into(
@@ -109,7 +118,9 @@ impl TableProvider for Table {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.threads.inside(self.inner.insert_into(state, input, operation)).await
+        self.threads
+            .inside(self.inner.insert_into(state, input, operation))
+            .await
     }
 }
 
@@ -119,7 +130,10 @@ impl CatalogProvider for Catalog {
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
-        Some(Arc::new(Database { inner: self.inner.schema(name)?, threads: self.threads }))
+        Some(Arc::new(Database {
+            inner: self.inner.schema(name)?,
+            threads: self.threads,
+        }))
     }
 }
 
@@ -131,7 +145,12 @@ impl SchemaProvider for Database {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let table = self.threads.inside(self.inner.table(name)).await?;
-        Ok(table.map(|inner| Arc::new(Table { inner, threads: self.threads }) as _))
+        Ok(table.map(|inner| {
+            Arc::new(Table {
+                inner,
+                threads: self.threads,
+            }) as _
+        }))
     }
 
     fn table_exist(&self, name: &str) -> bool {

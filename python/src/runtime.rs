@@ -46,18 +46,26 @@ impl Threads {
         work: impl Future<Output = datafusion_mongodb::Result<T>> + Send + 'static,
     ) -> PyResult<T> {
         if !self.are_alive() {
-            return Err(QueryError::new_err("this connection was made before a fork; call connect in the new process"));
+            return Err(QueryError::new_err(
+                "this connection was made before a fork; call connect in the new process",
+            ));
         }
         let mut task = self.spawn(work);
         loop {
-            match py.detach(|| self.runtime.block_on(async { tokio::time::timeout(SIGNAL_CHECK, &mut task).await })) {
+            match py.detach(|| {
+                self.runtime
+                    .block_on(async { tokio::time::timeout(SIGNAL_CHECK, &mut task).await })
+            }) {
                 Ok(joined) => return joined.map_err(raised)?.map_err(raised),
                 Err(_) => py.check_signals()?,
             }
         }
     }
 
-    pub fn spawn<T: Send + 'static>(self, work: impl Future<Output = T> + Send + 'static) -> SpawnedTask<T> {
+    pub fn spawn<T: Send + 'static>(
+        self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> SpawnedTask<T> {
         let _inside = self.runtime.enter();
         SpawnedTask::spawn(work)
     }

@@ -35,21 +35,38 @@ impl Session {
         memory_limit: Option<&str>,
     ) -> PyResult<Self> {
         let mut builder = datafusion_mongodb::Session::builder();
-        builder = source.into_iter().fold(builder, |builder, source| builder.source(source));
-        builder = sources.into_iter().fold(builder, |builder, (name, source)| builder.named_source(name, source));
-        builder = timezone.into_iter().fold(builder, |builder, zone| builder.timezone(zone));
-        if let Some(bytes) =
-            memory_limit.map(parse_size).transpose().map_err(raised)?.or_else(cli::default_memory_limit)
+        builder = source
+            .into_iter()
+            .fold(builder, |builder, source| builder.source(source));
+        builder = sources
+            .into_iter()
+            .fold(builder, |builder, (name, source)| {
+                builder.named_source(name, source)
+            });
+        builder = timezone
+            .into_iter()
+            .fold(builder, |builder, zone| builder.timezone(zone));
+        if let Some(bytes) = memory_limit
+            .map(parse_size)
+            .transpose()
+            .map_err(raised)?
+            .or_else(cli::default_memory_limit)
         {
             builder = builder.memory_limit(bytes as usize);
         }
         let threads = Threads::of_this_process()?;
-        Ok(Self { inner: Arc::new(threads.wait(py, builder.build())?), threads, changes: Arc::default() })
+        Ok(Self {
+            inner: Arc::new(threads.wait(py, builder.build())?),
+            threads,
+            changes: Arc::default(),
+        })
     }
 
     fn sql(&self, py: Python<'_>, script: String, params: String) -> PyResult<Answer> {
         let session = self.inner.clone();
-        let statements = self.threads.wait(py, async move { session.parse_with(&script, &params) })?;
+        let statements = self
+            .threads
+            .wait(py, async move { session.parse_with(&script, &params) })?;
         Answer::of(py, self, statements).inspect_err(|_| {
             // An interrupted write removes its staged files.
             let session = self.inner.clone();
@@ -69,19 +86,37 @@ impl Session {
         schema: Option<Capsule<'_>>,
         options: Vec<(String, String)>,
     ) -> PyResult<Table> {
-        let mut builder = self.inner.collection(database, collection).map_err(raised)?;
+        let mut builder = self
+            .inner
+            .collection(database, collection)
+            .map_err(raised)?;
         if let Some(schema) = schema {
             builder = builder.schema(Arc::new(read_schema(&schema)?));
         }
         let build = async move {
-            options.iter().try_fold(builder, |builder, (key, value)| builder.option(key, value))?.build().await
+            options
+                .iter()
+                .try_fold(builder, |builder, (key, value)| builder.option(key, value))?
+                .build()
+                .await
         };
-        Ok(Table { inner: Arc::new(self.threads.wait(py, build)?), threads: self.threads })
+        Ok(Table {
+            inner: Arc::new(self.threads.wait(py, build)?),
+            threads: self.threads,
+        })
     }
 
     fn catalog(&self, source: Option<&str>) -> PyResult<Catalog> {
         let name = source.map_or_else(
-            || self.inner.context().state().config_options().catalog.default_catalog.clone(),
+            || {
+                self.inner
+                    .context()
+                    .state()
+                    .config_options()
+                    .catalog
+                    .default_catalog
+                    .clone()
+            },
             str::to_owned,
         );
         let inner = self
@@ -89,7 +124,10 @@ impl Session {
             .context()
             .catalog(&name)
             .ok_or_else(|| NotFoundError::new_err(format!("there is no source {name}")))?;
-        Ok(Catalog { inner, threads: self.threads })
+        Ok(Catalog {
+            inner,
+            threads: self.threads,
+        })
     }
 
     fn register_table(&self, name: &str, table: &Table) -> PyResult<()> {
@@ -98,12 +136,24 @@ impl Session {
 
     fn register_rows(&self, name: &str, stream: Capsule<'_>) -> PyResult<()> {
         let (schema, batches) = read_stream(&stream)?;
-        self.register(name, Arc::new(MemTable::try_new(schema, vec![batches]).map_err(raised)?))
+        self.register(
+            name,
+            Arc::new(MemTable::try_new(schema, vec![batches]).map_err(raised)?),
+        )
     }
 
     fn unregister(&self, name: &str) -> PyResult<()> {
-        *self.changes.lock().unwrap_or_else(PoisonError::into_inner).entry(name.to_owned()).or_default() += 1;
-        self.inner.context().deregister_table(TableReference::bare(name)).map(drop).map_err(raised)
+        *self
+            .changes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(name.to_owned())
+            .or_default() += 1;
+        self.inner
+            .context()
+            .deregister_table(TableReference::bare(name))
+            .map(drop)
+            .map_err(raised)
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
@@ -119,11 +169,19 @@ impl Session {
     /// A number that grows whenever one of the statement's tables is replaced.
     pub fn changes_to(&self, statement: &Statement) -> u64 {
         let changes = self.changes.lock().unwrap_or_else(PoisonError::into_inner);
-        statement.table_names().iter().filter_map(|name| changes.get(name)).sum()
+        statement
+            .table_names()
+            .iter()
+            .filter_map(|name| changes.get(name))
+            .sum()
     }
 
     fn register(&self, name: &str, table: Arc<dyn TableProvider>) -> PyResult<()> {
         self.unregister(name)?;
-        self.inner.context().register_table(TableReference::bare(name), table).map(drop).map_err(raised)
+        self.inner
+            .context()
+            .register_table(TableReference::bare(name), table)
+            .map(drop)
+            .map_err(raised)
     }
 }

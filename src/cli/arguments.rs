@@ -125,7 +125,12 @@ pub(super) struct Sides {
     pub target: String,
 
     /// Only these collections; * stands for any text. With no database in the URIs, write DATABASE.COLLECTION
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',', visible_alias = "collection")]
+    #[arg(
+        long,
+        value_name = "PATTERN",
+        value_delimiter = ',',
+        visible_alias = "collection"
+    )]
     pub include: Vec<String>,
 
     /// Leave these collections out
@@ -169,11 +174,22 @@ pub(super) struct Scripts(pub Vec<Script>);
 
 impl Args for Scripts {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let text = Arg::new("sql").short('c').long("command").value_name("SQL").allow_hyphen_values(true);
-        let file = Arg::new("file").short('f').long("file").value_name("FILE").value_parser(value_parser!(PathBuf));
+        let text = Arg::new("sql")
+            .short('c')
+            .long("command")
+            .value_name("SQL")
+            .allow_hyphen_values(true);
+        let file = Arg::new("file")
+            .short('f')
+            .long("file")
+            .value_name("FILE")
+            .value_parser(value_parser!(PathBuf));
         command
             .arg(text.action(ArgAction::Append).help("Run these statements"))
-            .arg(file.action(ArgAction::Append).help("Run the statements in this file, or in standard input for -"))
+            .arg(
+                file.action(ArgAction::Append)
+                    .help("Run the statements in this file, or in standard input for -"),
+            )
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -184,11 +200,27 @@ impl Args for Scripts {
 impl FromArgMatches for Scripts {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let places = |name| matches.indices_of(name).into_iter().flatten();
-        let texts = places("sql").zip(matches.get_many("sql").into_iter().flatten().cloned().map(Script::Text));
-        let files = places("file").zip(matches.get_many("file").into_iter().flatten().cloned().map(Script::File));
+        let texts = places("sql").zip(
+            matches
+                .get_many("sql")
+                .into_iter()
+                .flatten()
+                .cloned()
+                .map(Script::Text),
+        );
+        let files = places("file").zip(
+            matches
+                .get_many("file")
+                .into_iter()
+                .flatten()
+                .cloned()
+                .map(Script::File),
+        );
         let mut scripts: Vec<_> = texts.chain(files).collect();
         scripts.sort_by_key(|(place, _)| *place);
-        Ok(Self(scripts.into_iter().map(|(_, script)| script).collect()))
+        Ok(Self(
+            scripts.into_iter().map(|(_, script)| script).collect(),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -207,8 +239,11 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
 impl Settings {
     pub fn session(&self, main_source: Option<&String>) -> SessionBuilder {
         let mut builder = Session::builder();
-        let from_environment =
-            || std::env::var_os(URI_VARIABLE).filter(|uri| !uri.is_empty()).map(|_| format!("env:{URI_VARIABLE}"));
+        let from_environment = || {
+            std::env::var_os(URI_VARIABLE)
+                .filter(|uri| !uri.is_empty())
+                .map(|_| format!("env:{URI_VARIABLE}"))
+        };
         if let Some(source) = main_source.cloned().or_else(from_environment) {
             builder = builder.source(source);
         }
@@ -218,8 +253,12 @@ impl Settings {
         if let Some(bytes) = self.memory_limit.or_else(default_memory_limit) {
             builder = builder.memory_limit(bytes as usize);
         }
-        builder = self.source.iter().fold(builder, |builder, (name, source)| builder.named_source(name, source));
-        self.param.iter().fold(builder, |builder, (name, value)| builder.param(name, value))
+        builder = self.source.iter().fold(builder, |builder, (name, source)| {
+            builder.named_source(name, source)
+        });
+        self.param
+            .iter()
+            .fold(builder, |builder, (name, value)| builder.param(name, value))
     }
 }
 
@@ -227,6 +266,8 @@ impl Settings {
 pub fn default_memory_limit() -> Option<u64> {
     let mut system = sysinfo::System::new();
     system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    let total = system
+        .cgroup_limits()
+        .map_or(system.total_memory(), |limits| limits.total_memory);
     (total > 0).then_some((total as f64 * MEMORY_SHARE) as u64)
 }

@@ -18,7 +18,8 @@ const KEYWORDS: &str = "ALTER ANALYZE AND AS ASC BETWEEN BIGINT BOOLEAN BY CASE 
 
 /// A line for the shell itself, which needs no semicolon.
 pub fn is_command(input: &str) -> bool {
-    input.trim_start().starts_with('\\') || ["help", "quit", "exit"].contains(&input.trim().trim_end_matches(';'))
+    input.trim_start().starts_with('\\')
+        || ["help", "quit", "exit"].contains(&input.trim().trim_end_matches(';'))
 }
 
 pub struct Helper<'a> {
@@ -66,18 +67,36 @@ impl Completer for Helper<'_> {
     ) -> rustyline::Result<(usize, Vec<String>)> {
         let before = line[..cursor].trim_end_matches(is_name_character);
         let typed = line[before.len()..cursor].to_lowercase();
-        let previous = before.split_whitespace().next_back().unwrap_or_default().to_uppercase();
+        let previous = before
+            .split_whitespace()
+            .next_back()
+            .unwrap_or_default()
+            .to_uppercase();
         let only_tables = ["FROM", "JOIN", "INTO", "DESCRIBE", "\\D"].contains(&previous.as_str());
-        let names = async { tokio::time::timeout(PATIENCE, self.names(line, only_tables)).await.unwrap_or_default() };
-        let names = if previous.is_empty() { Vec::new() } else { tokio::runtime::Handle::current().block_on(names) };
+        let names = async {
+            tokio::time::timeout(PATIENCE, self.names(line, only_tables))
+                .await
+                .unwrap_or_default()
+        };
+        let names = if previous.is_empty() {
+            Vec::new()
+        } else {
+            tokio::runtime::Handle::current().block_on(names)
+        };
         let quoted = |name: String| {
             if name.chars().all(is_name_character) {
                 name
             } else {
-                format!("\"{}\"", super::status::escape_controls(&name, false).replace('"', "\"\""))
+                format!(
+                    "\"{}\"",
+                    super::status::escape_controls(&name, false).replace('"', "\"\"")
+                )
             }
         };
-        let keywords = KEYWORDS.split_whitespace().filter(|_| !only_tables && !typed.is_empty()).map(str::to_owned);
+        let keywords = KEYWORDS
+            .split_whitespace()
+            .filter(|_| !only_tables && !typed.is_empty())
+            .map(str::to_owned);
         let matches: BTreeSet<_> = names
             .into_iter()
             .chain(keywords)
@@ -94,9 +113,18 @@ impl Validator for Helper<'_> {
         // A parameter is not SQL yet, and an open quote or comment does not tokenize.
         let tokens = Tokenizer::new(&GenericDialect, &input.replace("${", "{")).tokenize();
         let ended = tokens.is_ok_and(|tokens| {
-            matches!(tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))), None | Some(Token::SemiColon))
+            matches!(
+                tokens
+                    .iter()
+                    .rfind(|token| !matches!(token, Token::Whitespace(_))),
+                None | Some(Token::SemiColon)
+            )
         });
-        Ok(if ended || is_command(input) { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+        Ok(if ended || is_command(input) {
+            ValidationResult::Valid(None)
+        } else {
+            ValidationResult::Incomplete
+        })
     }
 }
 

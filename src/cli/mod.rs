@@ -51,19 +51,29 @@ pub fn parse<T: Parser>(arguments: impl IntoIterator<Item = OsString>) -> Result
 
 /// A runtime whose threads have stack enough for any statement within the limits.
 pub fn runtime() -> std::io::Result<Runtime> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
+    tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
 }
 
-fn exit_code_of<F: Future<Output = Result<(), Stop>>>(work: impl FnOnce() -> F + Send + 'static) -> u8 {
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let runtime = runtime()?;
-        let outcome = runtime.block_on(work());
-        // A write to a stalled pipe would never end.
-        runtime.shutdown_background();
-        outcome
-    });
+fn exit_code_of<F: Future<Output = Result<(), Stop>>>(
+    work: impl FnOnce() -> F + Send + 'static,
+) -> u8 {
+    let thread = std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || {
+            let runtime = runtime()?;
+            let outcome = runtime.block_on(work());
+            // A write to a stalled pipe would never end.
+            runtime.shutdown_background();
+            outcome
+        });
     let crashed = || Stop::Failed("an internal error stopped the run".to_owned());
-    match thread.map_err(Stop::from).and_then(|thread| thread.join().unwrap_or_else(|_| Err(crashed()))) {
+    match thread
+        .map_err(Stop::from)
+        .and_then(|thread| thread.join().unwrap_or_else(|_| Err(crashed())))
+    {
         Ok(()) => 0,
         Err(stop) => {
             stop.report();
@@ -78,9 +88,17 @@ async fn run(Arguments { command, mut sql }: Arguments) -> Result<(), Stop> {
         Some(Command::Run(arguments)) => jobs::run(arguments).await,
         Some(Command::Replicate(arguments)) => replication::replicate(arguments).await,
         Some(Command::Verify(sides)) => replication::verify(sides).await,
-        Some(Command::Schema { main_source, collection, timezone }) => {
+        Some(Command::Schema {
+            main_source,
+            collection,
+            timezone,
+        }) => {
             sql.settings.timezone = timezone.or(sql.settings.timezone);
-            let session = sql.settings.session(main_source.or(sql.main_source).as_ref()).build().await?;
+            let session = sql
+                .settings
+                .session(main_source.or(sql.main_source).as_ref())
+                .build()
+                .await?;
             let ddl = session.schema_ddl(&collection).await;
             session.close().await;
             output::write(ddl?.into_bytes()).await

@@ -23,21 +23,46 @@ pub enum Format {
 }
 
 /// Off the async threads, so that a stalled pipe cannot keep a signal from being heard.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Stop> + Send + 'static) -> Result<T, Stop> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Stop::Failed(cause.to_string()))?
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Stop> + Send + 'static,
+) -> Result<T, Stop> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|cause| Stop::Failed(cause.to_string()))?
 }
 
 pub async fn write(bytes: Vec<u8>) -> Result<(), Stop> {
-    blocking(move || Ok(std::io::stdout().write_all(&bytes).and_then(|()| std::io::stdout().flush())?)).await
+    blocking(move || {
+        Ok(std::io::stdout()
+            .write_all(&bytes)
+            .and_then(|()| std::io::stdout().flush())?)
+    })
+    .await
 }
 
-pub async fn print(rows: SendableRecordBatchStream, format: Format, status: &Status) -> Result<(), Stop> {
+pub async fn print(
+    rows: SendableRecordBatchStream,
+    format: Format,
+    status: &Status,
+) -> Result<(), Stop> {
     status.rows_begin();
     match format {
         Format::Table => table::print(rows).await,
         Format::Arrow => print_arrow(rows).await,
-        Format::Csv => print_text(rows, TextFormat::Csv { delimiter: b',', header: true }, false).await,
-        Format::Json | Format::Ndjson => print_text(rows, TextFormat::JsonLines, format == Format::Json).await,
+        Format::Csv => {
+            print_text(
+                rows,
+                TextFormat::Csv {
+                    delimiter: b',',
+                    header: true,
+                },
+                false,
+            )
+            .await
+        }
+        Format::Json | Format::Ndjson => {
+            print_text(rows, TextFormat::JsonLines, format == Format::Json).await
+        }
     }
 }
 
@@ -51,7 +76,11 @@ async fn print_arrow(mut rows: SendableRecordBatchStream) -> Result<(), Stop> {
     write(writer.into_inner().map_err(failed)?).await
 }
 
-async fn print_text(rows: SendableRecordBatchStream, format: TextFormat, as_array: bool) -> Result<(), Stop> {
+async fn print_text(
+    rows: SendableRecordBatchStream,
+    format: TextFormat,
+    as_array: bool,
+) -> Result<(), Stop> {
     let mut opening = if as_array { b"[".to_vec() } else { Vec::new() };
     format.write_header(&rows.schema(), &mut opening);
     write(opening).await?;
@@ -70,12 +99,21 @@ async fn print_text(rows: SendableRecordBatchStream, format: TextFormat, as_arra
         })
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let (mut chunks, mut first) = (rows.map(|batch| blocking(move || encode(batch?))).buffered(threads), as_array);
+    let (mut chunks, mut first) = (
+        rows.map(|batch| blocking(move || encode(batch?)))
+            .buffered(threads),
+        as_array,
+    );
     while let Some(mut chunk) = chunks.try_next().await? {
         if !chunk.is_empty() && std::mem::take(&mut first) {
             chunk.remove(0);
         }
         write(chunk).await?;
     }
-    write(if as_array { b"\n]\n".to_vec() } else { Vec::new() }).await
+    write(if as_array {
+        b"\n]\n".to_vec()
+    } else {
+        Vec::new()
+    })
+    .await
 }

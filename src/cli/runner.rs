@@ -64,7 +64,11 @@ impl Stop {
 
 impl From<std::io::Error> for Stop {
     fn from(cause: std::io::Error) -> Self {
-        if cause.kind() == std::io::ErrorKind::BrokenPipe { Self::PipeClosed } else { Self::Failed(cause.to_string()) }
+        if cause.kind() == std::io::ErrorKind::BrokenPipe {
+            Self::PipeClosed
+        } else {
+            Self::Failed(cause.to_string())
+        }
     }
 }
 
@@ -103,7 +107,10 @@ impl Runner {
     /// The summary file is emptied at once, so that a scheduler never reads the last run's.
     pub fn new(format: Format, summary: Option<&Path>) -> Result<Self, Stop> {
         let summary = summary
-            .map(|path| File::create(path).map_err(|cause| Stop::Failed(format!("{}: {cause}", path.display()))))
+            .map(|path| {
+                File::create(path)
+                    .map_err(|cause| Stop::Failed(format!("{}: {cause}", path.display())))
+            })
             .transpose()?;
         Ok(Self {
             format,
@@ -123,10 +130,17 @@ impl Runner {
         }
     }
 
-    pub async fn run_all(&mut self, session: &Arc<Session>, statements: &[Statement]) -> Result<(), Stop> {
+    pub async fn run_all(
+        &mut self,
+        session: &Arc<Session>,
+        statements: &[Statement],
+    ) -> Result<(), Stop> {
         for (position, statement) in statements.iter().enumerate() {
-            let place =
-                statement.file.as_ref().map(|file| format!("{file}, line {}", statement.line())).or(self.job.clone());
+            let place = statement
+                .file
+                .as_ref()
+                .map(|file| format!("{file}, line {}", statement.line()))
+                .or(self.job.clone());
             match self.run(session, statement).await {
                 Err(Stop::PipeClosed) if position + 1 == statements.len() => {}
                 outcome => outcome.map_err(|stop| stop.at(place.as_deref()))?,
@@ -136,7 +150,10 @@ impl Runner {
     }
 
     pub fn last_report(&self) -> Report {
-        self.records.last().map(|record| record.progress.report()).unwrap_or_default()
+        self.records
+            .last()
+            .map(|record| record.progress.report())
+            .unwrap_or_default()
     }
 
     pub async fn run(&mut self, session: &Arc<Session>, statement: &Statement) -> Result<(), Stop> {
@@ -148,8 +165,13 @@ impl Runner {
         let started = SpawnedTask::spawn(async move { running.execute(&sql, &counts).await });
         let discards_rows = self.discards_rows;
         let work = async {
-            match started.await.map_err(|cause| Stop::Failed(cause.to_string()))?? {
-                Some(rows) if discards_rows => Ok(rows.try_fold(true, async |query, _| Ok(query)).await?),
+            match started
+                .await
+                .map_err(|cause| Stop::Failed(cause.to_string()))??
+            {
+                Some(rows) if discards_rows => {
+                    Ok(rows.try_fold(true, async |query, _| Ok(query)).await?)
+                }
                 Some(rows) => output::print(rows, format, &status).await.map(|()| true),
                 None => Ok(false),
             }
@@ -162,9 +184,20 @@ impl Runner {
         };
         // A write that was cancelled during its commit finishes it, and then it has not failed.
         session.settle().await;
-        status.finish(start.elapsed(), outcome.as_ref().ok().map(|query| *query && self.interactive));
-        if let (Err(Stop::Signal(_)), written @ 1..) = (&outcome, progress.report().documents_written) {
-            status::say(&format!("at least {} had been written", crate::report::count(written, "document")));
+        status.finish(
+            start.elapsed(),
+            outcome
+                .as_ref()
+                .ok()
+                .map(|query| *query && self.interactive),
+        );
+        if let (Err(Stop::Signal(_)), written @ 1..) =
+            (&outcome, progress.report().documents_written)
+        {
+            status::say(&format!(
+                "at least {} had been written",
+                crate::report::count(written, "document")
+            ));
         }
         let error = outcome
             .as_ref()
@@ -182,7 +215,9 @@ impl Runner {
 
     /// Writes the summary, whatever the `outcome`.
     pub fn finish(self, outcome: Result<(), Stop>) -> Result<(), Stop> {
-        let Some(file) = self.summary else { return outcome };
+        let Some(file) = self.summary else {
+            return outcome;
+        };
         let statements = self.records.iter().map(|record| {
             let mut entry = json!({ "sql": record.sql, "ok": record.error.is_none(), "error": record.error, "seconds": record.seconds });
             if let (Value::Object(entry), Value::Object(counts)) = (&mut entry, json!(record.progress.report())) {

@@ -25,21 +25,35 @@ End a statement with ; and press Enter. Tab completes, Ctrl-C cancels, Ctrl-D le
 
 fn history_file() -> Option<PathBuf> {
     let folders = etcetera::choose_base_strategy().ok()?;
-    let folder = folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("dfmongo");
-    std::fs::create_dir_all(&folder).ok().map(|()| folder.join("history"))
+    let folder = folders
+        .state_dir()
+        .unwrap_or_else(|| folders.data_dir())
+        .join("dfmongo");
+    std::fs::create_dir_all(&folder)
+        .ok()
+        .map(|()| folder.join("history"))
 }
 
 pub async fn run(session: &Arc<Session>, runner: &mut Runner) -> Result<(), Stop> {
     let failed = |cause: ReadlineError| Stop::Failed(cause.to_string());
-    let config =
-        Config::builder().completion_type(CompletionType::List).max_history_size(5000).map_err(failed)?.build();
+    let config = Config::builder()
+        .completion_type(CompletionType::List)
+        .max_history_size(5000)
+        .map_err(failed)?
+        .build();
     let mut editor = Editor::<Helper<'_>, FileHistory>::with_config(config).map_err(failed)?;
     editor.set_helper(Some(Helper::new(session)));
     // A shell without its history is still a shell.
     let history = history_file();
-    history.iter().for_each(|file| _ = editor.load_history(file));
+    history
+        .iter()
+        .for_each(|file| _ = editor.load_history(file));
     runner.interactive = true;
-    say(concat!("dfmongo ", env!("CARGO_PKG_VERSION"), ". Type help for help."));
+    say(concat!(
+        "dfmongo ",
+        env!("CARGO_PKG_VERSION"),
+        ". Type help for help."
+    ));
     loop {
         let input = match tokio::task::block_in_place(|| editor.readline("dfmongo> ")) {
             Ok(input) => input,
@@ -48,9 +62,15 @@ pub async fn run(session: &Arc<Session>, runner: &mut Runner) -> Result<(), Stop
             Err(cause) => return Err(failed(cause)),
         };
         editor.add_history_entry(redact(&input)).ok();
-        history.iter().for_each(|file| _ = editor.append_history(file));
-        let words: Vec<_> =
-            input.trim().trim_end_matches(';').split_whitespace().filter(|_| is_command(&input)).collect();
+        history
+            .iter()
+            .for_each(|file| _ = editor.append_history(file));
+        let words: Vec<_> = input
+            .trim()
+            .trim_end_matches(';')
+            .split_whitespace()
+            .filter(|_| is_command(&input))
+            .collect();
         let sql = match words[..] {
             [] => input.clone(),
             ["\\q" | "quit" | "exit"] => return Ok(()),

@@ -14,7 +14,12 @@ impl Signals {
     #[cfg(unix)]
     pub fn new() -> std::io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self { streams: [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?] })
+        Ok(Self {
+            streams: [
+                signal(SignalKind::interrupt())?,
+                signal(SignalKind::terminate())?,
+            ],
+        })
     }
 
     #[cfg(unix)]
@@ -30,6 +35,8 @@ impl Signals {
 
     #[cfg(not(unix))]
     pub async fn next(&mut self) -> Stop {
-        tokio::signal::ctrl_c().await.map_or_else(Stop::from, |()| Stop::Signal(SIGINT))
+        tokio::signal::ctrl_c()
+            .await
+            .map_or_else(Stop::from, |()| Stop::Signal(SIGINT))
     }
 }

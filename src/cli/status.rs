@@ -21,16 +21,20 @@ pub fn say(message: &str) {
 pub fn escape_controls(text: &str, keep_lines: bool) -> String {
     // Besides the C0 and C1 controls, those that reverse the direction of text.
     let harmful = |c: char| {
-        c.is_control() && !(keep_lines && c == '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control() && !(keep_lines && c == '\n')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    text.chars().fold(String::with_capacity(text.len()), |mut escaped, character| {
-        if harmful(character) {
-            escaped.extend(character.escape_default())
-        } else {
-            escaped.push(character)
-        }
-        escaped
-    })
+    text.chars().fold(
+        String::with_capacity(text.len()),
+        |mut escaped, character| {
+            if harmful(character) {
+                escaped.extend(character.escape_default())
+            } else {
+                escaped.push(character)
+            }
+            escaped
+        },
+    )
 }
 
 pub struct Status {
@@ -41,11 +45,20 @@ pub struct Status {
 
 impl Status {
     pub fn new(progress: Progress) -> Self {
-        let bar = if std::io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+        let bar = if std::io::stderr().is_terminal() {
+            ProgressBar::new_spinner()
+        } else {
+            ProgressBar::hidden()
+        };
         bar.set_style(
-            ProgressStyle::with_template("{spinner} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
+            ProgressStyle::with_template("{spinner} {wide_msg}")
+                .unwrap_or_else(|_| ProgressStyle::default_spinner()),
         );
-        Self { progress, bar, notices_said: AtomicUsize::new(0) }
+        Self {
+            progress,
+            bar,
+            notices_said: AtomicUsize::new(0),
+        }
     }
 
     /// Rows that go to the terminal are progress enough.
@@ -76,7 +89,9 @@ impl Status {
                 format!(
                     ", {:.0}%, {} left",
                     share * 100.0,
-                    HumanDuration(Duration::from_secs_f64((seconds / share - seconds).min(1e9)))
+                    HumanDuration(Duration::from_secs_f64(
+                        (seconds / share - seconds).min(1e9)
+                    ))
                 )
             });
             let rate = format!(
@@ -97,7 +112,10 @@ impl Status {
     }
 
     fn say_notices(&self, report: &Report) {
-        for notice in report.notices.iter().skip(self.notices_said.swap(report.notices.len(), Ordering::Relaxed)) {
+        for notice in report.notices.iter().skip(
+            self.notices_said
+                .swap(report.notices.len(), Ordering::Relaxed),
+        ) {
             self.bar.suspend(|| say(&format!("note: {notice}")));
         }
     }
@@ -108,21 +126,36 @@ impl Status {
         self.bar.finish_and_clear();
         self.say_notices(&report);
         if count_rows.is_some() {
-            report.warnings().iter().for_each(|warning| say(&format!("warning: {warning}")));
+            report
+                .warnings()
+                .iter()
+                .for_each(|warning| say(&format!("warning: {warning}")));
         }
-        report.reject_files.iter().for_each(|file| say(&format!("rejected documents are in {file}")));
+        report
+            .reject_files
+            .iter()
+            .for_each(|file| say(&format!("rejected documents are in {file}")));
         if let Some(written) = &report.written {
             say_written(written, &report, elapsed);
         } else if count_rows == Some(true) {
-            say(&format!("{} in {:.2} s", count(report.rows_returned, "row"), elapsed.as_secs_f64()));
+            say(&format!(
+                "{} in {:.2} s",
+                count(report.rows_returned, "row"),
+                elapsed.as_secs_f64()
+            ));
         }
     }
 }
 
 fn say_written(written: &Written, report: &Report, elapsed: Duration) {
-    if written.partitions.is_empty() && written.files == 0 && written.rows == report.documents_written {
+    if written.partitions.is_empty()
+        && written.files == 0
+        && written.rows == report.documents_written
+    {
         let replaced = Some(report.documents_replaced).filter(|replaced| *replaced > 0);
-        let replaced = replaced.map(|replaced| format!(", replacing {},", HumanCount(replaced))).unwrap_or_default();
+        let replaced = replaced
+            .map(|replaced| format!(", replacing {},", HumanCount(replaced)))
+            .unwrap_or_default();
         return say(&format!(
             "wrote {} to {}{replaced} in {:.2} s",
             count(written.rows, "row"),
@@ -130,15 +163,26 @@ fn say_written(written: &Written, report: &Report, elapsed: Duration) {
             elapsed.as_secs_f64()
         ));
     }
-    let (rows, files, seconds) = (count(written.rows, "row"), count(written.files, "file"), elapsed.as_secs_f64());
-    say(&format!("wrote {rows} to {} ({files}, {}) in {seconds:.2} s", written.location, HumanBytes(written.bytes)));
+    let (rows, files, seconds) = (
+        count(written.rows, "row"),
+        count(written.files, "file"),
+        elapsed.as_secs_f64(),
+    );
+    say(&format!(
+        "wrote {rows} to {} ({files}, {}) in {seconds:.2} s",
+        written.location,
+        HumanBytes(written.bytes)
+    ));
     for partition in written
         .partitions
         .iter()
         .filter(|partition| !partition.name.is_empty() || partition.old_rows > Some(0))
         .take(MAX_PARTITIONS_LISTED)
     {
-        let before = partition.old_rows.map(|rows| format!(", replacing {}", HumanCount(rows))).unwrap_or_default();
+        let before = partition
+            .old_rows
+            .map(|rows| format!(", replacing {}", HumanCount(rows)))
+            .unwrap_or_default();
         say(&format!(
             "  {}{}{}{before}",
             partition.name,
@@ -147,7 +191,9 @@ fn say_written(written: &Written, report: &Report, elapsed: Duration) {
         ));
     }
     if let Some(more @ 1..) = written.partitions.len().checked_sub(MAX_PARTITIONS_LISTED) {
-        say(&format!("  and {more} more partitions; --summary lists all"));
+        say(&format!(
+            "  and {more} more partitions; --summary lists all"
+        ));
     }
     if report.documents_with_rest > 0 {
         say(&format!(
@@ -155,9 +201,16 @@ fn say_written(written: &Written, report: &Report, elapsed: Duration) {
             count(report.documents_with_rest, "document")
         ));
     }
-    let null_columns: Vec<_> =
-        written.null_columns.iter().map(String::as_str).filter(|name| *name != "_rest").collect();
+    let null_columns: Vec<_> = written
+        .null_columns
+        .iter()
+        .map(String::as_str)
+        .filter(|name| *name != "_rest")
+        .collect();
     if !null_columns.is_empty() {
-        say(&format!("note: NULL in every row: {}", null_columns.join(", ")));
+        say(&format!(
+            "note: NULL in every row: {}",
+            null_columns.join(", ")
+        ));
     }
 }

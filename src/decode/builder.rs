@@ -87,28 +87,50 @@ impl Builder {
     pub fn new(field: &FieldRef, label: String, inferred: bool, position: usize) -> Self {
         let child = |field, label| Box::new(Self::new(field, label, inferred, 0));
         let values = match field.data_type() {
-            text if text.is_string() => Values::Text { ends: Ends::new(), bytes: Vec::new(), splitter: None },
-            DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
-                Values::Binary { ends: Ends::new(), bytes: Vec::new() }
-            }
-            &DataType::Decimal128(precision, scale) => Values::Decimal { numbers: Vec::new(), precision, scale },
-            DataType::List(item) => Values::List { ends: Ends::new(), items: child(item, format!("{label}[]")) },
-            DataType::Map(entries, _) if let Some((key, value)) = map_parts(entries) => Values::Map {
+            text if text.is_string() => Values::Text {
                 ends: Ends::new(),
-                keys: child(key, label.clone()),
-                values: child(value, format!("{label}.*")),
+                bytes: Vec::new(),
+                splitter: None,
             },
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView => Values::Binary {
+                ends: Ends::new(),
+                bytes: Vec::new(),
+            },
+            &DataType::Decimal128(precision, scale) => Values::Decimal {
+                numbers: Vec::new(),
+                precision,
+                scale,
+            },
+            DataType::List(item) => Values::List {
+                ends: Ends::new(),
+                items: child(item, format!("{label}[]")),
+            },
+            DataType::Map(entries, _) if let Some((key, value)) = map_parts(entries) => {
+                Values::Map {
+                    ends: Ends::new(),
+                    keys: child(key, label.clone()),
+                    values: child(value, format!("{label}.*")),
+                }
+            }
             DataType::Struct(members) => {
                 let mut fields = Fields::default();
                 for (position, member) in members.iter().enumerate() {
                     fields.add(
                         std::slice::from_ref(member.name()),
-                        Self::new(member, format!("{label}.{}", member.name()), inferred, position),
+                        Self::new(
+                            member,
+                            format!("{label}.{}", member.name()),
+                            inferred,
+                            position,
+                        ),
                     );
                 }
                 Values::Struct(fields)
             }
-            other => Values::Words { words: Vec::new(), verbatim: scalars::verbatim(other) },
+            other => Values::Words {
+                words: Vec::new(),
+                verbatim: scalars::verbatim(other),
+            },
         };
         Self {
             rows: 0,
@@ -151,10 +173,17 @@ impl Builder {
         }
         match &mut self.values {
             Values::Words { words, verbatim } if verbatim.has(value.kind) => {
-                words.push(if value.kind == Kind::Int32 { value.i32().into() } else { value.i64() });
+                words.push(if value.kind == Kind::Int32 {
+                    value.i32().into()
+                } else {
+                    value.i64()
+                });
             }
-            Values::Text { ends, bytes, .. } if value.kind == Kind::String && self.takes.has(Kind::String) => {
-                if !scalars::push_text(value.string(), onwards.get(4..).unwrap_or_default(), bytes) {
+            Values::Text { ends, bytes, .. }
+                if value.kind == Kind::String && self.takes.has(Kind::String) =>
+            {
+                if !scalars::push_text(value.string(), onwards.get(4..).unwrap_or_default(), bytes)
+                {
                     return self.append_converted(value.kind, value.bytes, pass);
                 }
                 ends.push(bytes.len());
@@ -176,7 +205,9 @@ impl Builder {
         }
         if !value.is_null() {
             self.truncate(row);
-            pass.misfit(|| does_not_fit(&self.label, Value { kind, bytes }, self.field.data_type()))?;
+            pass.misfit(|| {
+                does_not_fit(&self.label, Value { kind, bytes }, self.field.data_type())
+            })?;
         }
         self.pad(row + 1);
         Ok(())
@@ -193,18 +224,29 @@ impl Builder {
             }
             Values::Struct(fields) => fields.read(self.rows, value.bytes, pass)?,
             Values::Words { words, .. } => {
-                match scalars::word(value, self.field.data_type(), self.inferred, &pass.rules.zone)? {
+                match scalars::word(
+                    value,
+                    self.field.data_type(),
+                    self.inferred,
+                    &pass.rules.zone,
+                )? {
                     Some(word) => words.push(word),
                     None => return Ok(false),
                 }
             }
-            Values::Decimal { numbers, precision, scale } => {
-                match scalars::decimal(value, *precision, *scale, self.inferred) {
-                    Some(number) => numbers.push(number),
-                    None => return Ok(false),
-                }
-            }
-            Values::Text { ends, bytes, splitter } => {
+            Values::Decimal {
+                numbers,
+                precision,
+                scale,
+            } => match scalars::decimal(value, *precision, *scale, self.inferred) {
+                Some(number) => numbers.push(number),
+                None => return Ok(false),
+            },
+            Values::Text {
+                ends,
+                bytes,
+                splitter,
+            } => {
                 let written = match splitter {
                     Some(splitter) if value.kind == Kind::Array => {
                         scalars::write_joined(value, splitter, pass.rules.json, bytes)
@@ -218,7 +260,11 @@ impl Builder {
                 }
             }
             Values::Binary { ends, bytes } => {
-                let (subtype, content) = if value.kind == Kind::Binary { value.binary()? } else { (0, value.bytes) };
+                let (subtype, content) = if value.kind == Kind::Binary {
+                    value.binary()?
+                } else {
+                    (0, value.bytes)
+                };
                 if self.inferred && subtype != 0 {
                     return Ok(false);
                 }
@@ -251,7 +297,9 @@ impl Builder {
     }
 
     fn append_key(&mut self, key: &[u8]) -> bool {
-        let (Values::Text { ends, bytes, .. }, true) = (&mut self.values, is_utf8(key)) else { return false };
+        let (Values::Text { ends, bytes, .. }, true) = (&mut self.values, is_utf8(key)) else {
+            return false;
+        };
         bytes.extend_from_slice(key);
         ends.push(bytes.len());
         self.rows += 1;
@@ -287,12 +335,17 @@ impl Builder {
         match &mut self.values {
             Values::Words { words, .. } => words.truncate(rows),
             Values::Decimal { numbers, .. } => numbers.truncate(rows),
-            Values::Text { ends, bytes, .. } | Values::Binary { ends, bytes } => bytes.truncate(ends.resize(self.rows)),
-            Values::Struct(fields) => fields.leaves().into_iter().for_each(|member| member.truncate(rows)),
-            Values::List { ends, items } => items.truncate(ends.resize(self.rows)),
-            Values::Map { ends, keys, values } => {
-                [keys, values].into_iter().for_each(|part| part.truncate(ends.resize(self.rows)))
+            Values::Text { ends, bytes, .. } | Values::Binary { ends, bytes } => {
+                bytes.truncate(ends.resize(self.rows))
             }
+            Values::Struct(fields) => fields
+                .leaves()
+                .into_iter()
+                .for_each(|member| member.truncate(rows)),
+            Values::List { ends, items } => items.truncate(ends.resize(self.rows)),
+            Values::Map { ends, keys, values } => [keys, values]
+                .into_iter()
+                .for_each(|part| part.truncate(ends.resize(self.rows))),
         }
     }
 }

@@ -24,12 +24,18 @@ struct OtherReaders {
 
 impl Fields {
     pub fn add(&mut self, path: &[String], builder: Builder) {
-        let Some((name, below)) = path.split_first() else { return };
+        let Some((name, below)) = path.split_first() else {
+            return;
+        };
         let readers = self.0.entry(Key::new(name.as_bytes()));
         if below.is_empty() && readers.first.is_none() {
             readers.first = Some(builder);
         } else if below.is_empty() {
-            readers.others.get_or_insert_default().builders.push(builder);
+            readers
+                .others
+                .get_or_insert_default()
+                .builders
+                .push(builder);
         } else {
             let (fields, _) = readers
                 .others
@@ -64,7 +70,12 @@ impl Fields {
             leaves.extend(&mut readers.first);
             if let Some(others) = &mut readers.others {
                 leaves.extend(&mut others.builders);
-                leaves.extend(others.paths.iter_mut().flat_map(|(fields, _)| fields.leaves()));
+                leaves.extend(
+                    others
+                        .paths
+                        .iter_mut()
+                        .flat_map(|(fields, _)| fields.leaves()),
+                );
             }
         }
         leaves
@@ -78,7 +89,9 @@ impl OtherReaders {
         for builder in &mut self.builders {
             builder.append(row, value, pass)?;
         }
-        let Some((fields, path)) = &mut self.paths else { return Ok(()) };
+        let Some((fields, path)) = &mut self.paths else {
+            return Ok(());
+        };
         if value.kind == Kind::EmbeddedDocument {
             return fields.read(row, bytes, pass);
         }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, BinaryArray, BooleanArray, Decimal128Array, ListArray, MapArray, StringArray, StructArray,
-    make_array,
+    ArrayData, ArrayRef, BinaryArray, BooleanArray, Decimal128Array, ListArray, MapArray,
+    StringArray, StructArray, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
@@ -25,7 +25,10 @@ impl Builder {
         let array: ArrayRef = match (&mut self.values, data_type) {
             (Values::Words { words, .. }, DataType::Boolean) => {
                 let words = take(words);
-                Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows, |row| words[row] != 0), nulls))
+                Arc::new(BooleanArray::new(
+                    BooleanBuffer::collect_bool(rows, |row| words[row] != 0),
+                    nulls,
+                ))
             }
             (Values::Words { words, .. }, _) => make_array(
                 ArrayData::builder(data_type.clone())
@@ -34,19 +37,27 @@ impl Builder {
                     .nulls(nulls)
                     .build()?,
             ),
-            (Values::Decimal { numbers, .. }, _) => {
-                Arc::new(Decimal128Array::try_new(take(numbers).into(), nulls)?.with_data_type(data_type.clone()))
-            }
-            (Values::Text { ends, bytes, .. }, _) => {
-                Arc::new(StringArray::try_new(offsets(ends, bytes.len())?, take(bytes).into(), nulls)?)
-            }
-            (Values::Binary { ends, bytes }, _) => {
-                Arc::new(BinaryArray::try_new(offsets(ends, bytes.len())?, take(bytes).into(), nulls)?)
-            }
+            (Values::Decimal { numbers, .. }, _) => Arc::new(
+                Decimal128Array::try_new(take(numbers).into(), nulls)?
+                    .with_data_type(data_type.clone()),
+            ),
+            (Values::Text { ends, bytes, .. }, _) => Arc::new(StringArray::try_new(
+                offsets(ends, bytes.len())?,
+                take(bytes).into(),
+                nulls,
+            )?),
+            (Values::Binary { ends, bytes }, _) => Arc::new(BinaryArray::try_new(
+                offsets(ends, bytes.len())?,
+                take(bytes).into(),
+                nulls,
+            )?),
             (Values::Struct(fields), DataType::Struct(members)) => {
                 let mut builders = fields.leaves();
                 builders.sort_unstable_by_key(|member| member.position);
-                let arrays = builders.into_iter().map(|member| member.finish(rows)).collect::<Result<_>>()?;
+                let arrays = builders
+                    .into_iter()
+                    .map(|member| member.finish(rows))
+                    .collect::<Result<_>>()?;
                 Arc::new(StructArray::try_new(members.clone(), arrays, nulls)?)
             }
             (Values::List { ends, items }, DataType::List(item)) => Arc::new(ListArray::try_new(
@@ -59,12 +70,26 @@ impl Builder {
                 if let DataType::Struct(pair) = entries.data_type() =>
             {
                 let count = keys.rows;
-                let pairs = StructArray::try_new(pair.clone(), vec![keys.finish(count)?, values.finish(count)?], None)?;
-                Arc::new(MapArray::try_new(entries.clone(), offsets(ends, count)?, pairs, nulls, *sorted)?)
+                let pairs = StructArray::try_new(
+                    pair.clone(),
+                    vec![keys.finish(count)?, values.finish(count)?],
+                    None,
+                )?;
+                Arc::new(MapArray::try_new(
+                    entries.clone(),
+                    offsets(ends, count)?,
+                    pairs,
+                    nulls,
+                    *sorted,
+                )?)
             }
             _ => refuse!("BSON cannot be read into the type {data_type}"),
         };
-        Ok(if array.data_type() == data_type { array } else { cast(&array, data_type)? })
+        Ok(if array.data_type() == data_type {
+            array
+        } else {
+            cast(&array, data_type)?
+        })
     }
 
     fn take_nulls(&mut self, rows: usize) -> Option<NullBuffer> {
@@ -99,11 +124,17 @@ fn offsets(ends: &mut Ends, total: usize) -> Result<OffsetBuffer<i32>> {
 
 /// Every NaN becomes the positive one, which DataFusion sorts above all numbers. One with its sign bit set would sort below.
 fn narrow(mut words: Vec<i64>, data_type: &DataType) -> Buffer {
-    let float = |word: i64| Some(f64::from_bits(word as u64)).filter(|double| !double.is_nan()).unwrap_or(f64::NAN);
+    let float = |word: i64| {
+        Some(f64::from_bits(word as u64))
+            .filter(|double| !double.is_nan())
+            .unwrap_or(f64::NAN)
+    };
     match (data_type, data_type.primitive_width()) {
         (DataType::Float32, _) => words.iter().map(|word| float(*word) as f32).collect(),
         (DataType::Float64, _) => {
-            words.iter_mut().for_each(|word| *word = float(*word).to_bits() as i64);
+            words
+                .iter_mut()
+                .for_each(|word| *word = float(*word).to_bits() as i64);
             words.into()
         }
         (_, Some(1)) => words.iter().map(|word| *word as i8).collect(),

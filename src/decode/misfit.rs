@@ -55,7 +55,11 @@ impl Pass {
         if self.wants_reason && self.reasons.len() < 100 {
             self.reasons.push(reason());
         }
-        if self.rules.on_error == OnError::Null { Ok(()) } else { Err(Stop::Misfit) }
+        if self.rules.on_error == OnError::Null {
+            Ok(())
+        } else {
+            Err(Stop::Misfit)
+        }
     }
 
     pub(super) fn error(&self) -> Error {
@@ -103,7 +107,12 @@ pub(crate) struct Misfits {
 }
 
 impl Misfits {
-    pub(super) fn record(&mut self, document: Value<'_>, pass: &mut Pass, place: impl Fn() -> String) {
+    pub(super) fn record(
+        &mut self,
+        document: Value<'_>,
+        pass: &mut Pass,
+        place: impl Fn() -> String,
+    ) {
         self.documents += 1;
         match pass.rules.on_error {
             OnError::Null => self.nulled_values += pass.misfits,
@@ -122,7 +131,13 @@ impl Misfits {
     /// A document that has no JSON form is kept as its bytes.
     fn write_reject(&mut self, document: Value<'_>, reason: &str) {
         let out = &mut self.rejects;
-        out.extend_from_slice(format!(r#"{{"version":1,"reason":{},"#, serde_json::Value::from(reason)).as_bytes());
+        out.extend_from_slice(
+            format!(
+                r#"{{"version":1,"reason":{},"#,
+                serde_json::Value::from(reason)
+            )
+            .as_bytes(),
+        );
         let start = out.len();
         out.extend_from_slice(br#""document":"#);
         if write_json(document, JsonStyle::Canonical, 0, out).is_err() {
@@ -130,7 +145,16 @@ impl Misfits {
             write::binary(&mut bytes, 0, document.bytes);
             out.truncate(start);
             out.extend_from_slice(br#""bson":"#);
-            write_json(Value { kind: Kind::Binary, bytes: &bytes }, JsonStyle::Plain, 0, out).ok();
+            write_json(
+                Value {
+                    kind: Kind::Binary,
+                    bytes: &bytes,
+                },
+                JsonStyle::Plain,
+                0,
+                out,
+            )
+            .ok();
         }
         out.extend_from_slice(b"}\n");
     }

@@ -44,7 +44,9 @@ impl Decoder {
     pub fn new(columns: &[Column], rules: &Rules, keep_rejects: bool) -> Self {
         let (mut fields, mut constants, mut combines) = (Fields::default(), Vec::new(), Vec::new());
         for (index, column) in columns.iter().enumerate() {
-            let label = column.path().map_or_else(|| column.field.name().clone(), ToString::to_string);
+            let label = column
+                .path()
+                .map_or_else(|| column.field.name().clone(), ToString::to_string);
             let mut builder = Builder::new(&column.field, label, column.inferred, index);
             match &column.origin {
                 Origin::Path(path) => fields.add(&path.0, builder),
@@ -64,7 +66,11 @@ impl Decoder {
         pass.structs_must_be_whole = combines.is_empty() && rules.on_error == OnError::Fail;
         Self {
             schema: schema_of(columns),
-            mask: if combines.is_empty() { Mask::default() } else { Mask::of(columns) },
+            mask: if combines.is_empty() {
+                Mask::default()
+            } else {
+                Mask::of(columns)
+            },
             required: Required::of(columns),
             fields,
             constants,
@@ -96,11 +102,22 @@ impl Decoder {
         let (row, pass) = (self.rows, &mut self.pass);
         pass.unmapped = false;
         self.fields.read(row, document.bytes, pass)?;
-        if let Some(path) = self.required.as_mut().and_then(|required| required.first_absent(document)) {
+        if let Some(path) = self
+            .required
+            .as_mut()
+            .and_then(|required| required.first_absent(document))
+        {
             pass.misfit(|| format!("{path} is required, and is missing or null"))?;
         }
         for (builder, bytes) in &mut self.constants {
-            builder.append(row, Value { kind: Kind::String, bytes }, pass)?;
+            builder.append(
+                row,
+                Value {
+                    kind: Kind::String,
+                    bytes,
+                },
+                pass,
+            )?;
         }
         if pass.unmapped && !self.combines.is_empty() {
             self.rest.clear();
@@ -117,9 +134,10 @@ impl Decoder {
     #[cold]
     fn settle(&mut self, document: Value<'_>, outcome: Result<(), Stop>) -> Result<()> {
         let place = || {
-            document
-                .get("_id")
-                .map_or_else(|| "a document with no _id".to_owned(), |id| format!("_id {}", describe(id)))
+            document.get("_id").map_or_else(
+                || "a document with no _id".to_owned(),
+                |id| format!("_id {}", describe(id)),
+            )
         };
         match (outcome, self.pass.rules.on_error) {
             (Err(Stop::Malformed(malformed)), _) => return Err(Error::from(malformed).at(place())),
@@ -147,7 +165,10 @@ impl Decoder {
         let rows = std::mem::take(&mut self.rows);
         let mut builders: Vec<_> = self.builders().collect();
         builders.sort_unstable_by_key(|builder| builder.position);
-        let arrays = builders.into_iter().map(|builder| builder.finish(rows)).collect::<Result<_>>()?;
+        let arrays = builders
+            .into_iter()
+            .map(|builder| builder.finish(rows))
+            .collect::<Result<_>>()?;
         Ok(RecordBatch::try_new_with_options(
             self.schema.clone(),
             arrays,
@@ -170,7 +191,10 @@ pub(crate) fn decode_values(
     for row in 0..rows {
         bytes.clear();
         let kind = value(row, &mut bytes)?;
-        let value = Value { kind, bytes: &bytes };
+        let value = Value {
+            kind,
+            bytes: &bytes,
+        };
         match builder.append(row, value, &mut pass) {
             Ok(()) if pass.unmapped => {
                 let message = format!(

@@ -14,12 +14,21 @@ pub(super) struct Required {
 
 impl Required {
     pub fn of(columns: &[Column]) -> Option<Self> {
-        let paths: Vec<_> = columns.iter().filter(|column| column.required).filter_map(Column::path).cloned().collect();
+        let paths: Vec<_> = columns
+            .iter()
+            .filter(|column| column.required)
+            .filter_map(Column::path)
+            .cloned()
+            .collect();
         let mut top_level = KeyMap::default();
         for path in paths.iter().filter(|path| path.0.len() == 1) {
             top_level.entry(Key::new(path.0[0].as_bytes()));
         }
-        (!paths.is_empty()).then_some(Self { paths, top_level, documents: 0 })
+        (!paths.is_empty()).then_some(Self {
+            paths,
+            top_level,
+            documents: 0,
+        })
     }
 
     pub fn first_absent(&mut self, document: Value<'_>) -> Option<&Path> {
@@ -27,10 +36,15 @@ impl Required {
         self.documents += 1;
         while let Some((key, value)) = elements.next().ok()? {
             if let Some(last) = self.top_level.get_mut(key) {
-                found += usize::from(std::mem::replace(last, self.documents) != self.documents && !value.is_null());
+                found += usize::from(
+                    std::mem::replace(last, self.documents) != self.documents && !value.is_null(),
+                );
             }
         }
         let absent = |path: &&Path| path.value_in(document).is_none_or(Value::is_null);
-        self.paths.iter().filter(|_| found < self.paths.len()).find(absent)
+        self.paths
+            .iter()
+            .filter(|_| found < self.paths.len())
+            .find(absent)
     }
 }

@@ -27,7 +27,9 @@ impl Mask {
             if let Some(path) = column.path() {
                 path.0
                     .iter()
-                    .fold(&mut root, |mask, name| mask.fields.entry(Key::new(name.as_bytes())))
+                    .fold(&mut root, |mask, name| {
+                        mask.fields.entry(Key::new(name.as_bytes()))
+                    })
                     .cover(column.field.data_type());
             }
         }
@@ -37,9 +39,11 @@ impl Mask {
     fn cover(&mut self, data_type: &DataType) {
         self.typed = true;
         match data_type {
-            DataType::Struct(members) => members
-                .iter()
-                .for_each(|member| self.fields.entry(Key::new(member.name().as_bytes())).cover(member.data_type())),
+            DataType::Struct(members) => members.iter().for_each(|member| {
+                self.fields
+                    .entry(Key::new(member.name().as_bytes()))
+                    .cover(member.data_type())
+            }),
             DataType::Map(entries, _) if let Some((_, value)) = map_parts(entries) => {
                 self.values.get_or_insert_default().cover(value.data_type())
             }
@@ -56,7 +60,12 @@ impl Mask {
         self.write_within(value, 0, out)
     }
 
-    fn write_within(&self, value: Value<'_>, depth: usize, out: &mut Vec<u8>) -> Result<bool, Malformed> {
+    fn write_within(
+        &self,
+        value: Value<'_>,
+        depth: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<bool, Malformed> {
         let array = value.kind == Kind::Array;
         if self.whole || !(value.kind == Kind::EmbeddedDocument || array && self.list) {
             out.extend_from_slice(if self.typed { &[] } else { value.bytes });
@@ -67,7 +76,11 @@ impl Mask {
         }
         let (start, mut elements, mut any) = (write::open(out), value.elements()?, false);
         while let Some((key, member)) = elements.next()? {
-            let mask = if array { Some(self) } else { self.fields.get(key).or(self.values.as_deref()) };
+            let mask = if array {
+                Some(self)
+            } else {
+                self.fields.get(key).or(self.values.as_deref())
+            };
             if mask.is_some_and(|mask| mask.whole) {
                 continue;
             }

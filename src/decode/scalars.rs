@@ -29,7 +29,14 @@ pub(super) fn word(
 ) -> Result<Option<i64>, Malformed> {
     Ok(match data_type {
         DataType::Boolean => Some(value.boolean()?.into()),
-        DataType::Float64 if inferred && value.as_i64().is_some_and(|integer| integer.unsigned_abs() > 1 << 53) => None,
+        DataType::Float64
+            if inferred
+                && value
+                    .as_i64()
+                    .is_some_and(|integer| integer.unsigned_abs() > 1 << 53) =>
+        {
+            None
+        }
         DataType::Float64 => double(value).map(|double| double.to_bits() as i64),
         DataType::Float32 => float(value).map(|float| f64::from(float).to_bits() as i64),
         DataType::Timestamp(unit, _) => timestamp(value, *unit, zone),
@@ -59,7 +66,9 @@ fn exact_number(value: Value<'_>) -> Option<Decimal> {
         Kind::Decimal128 => value.decimal().ok(),
         Kind::Double => Decimal::from_f64(value.f64()),
         Kind::String | Kind::Symbol => Decimal::parse(value.string()),
-        _ => value.as_i64().map(|integer| Decimal::new(integer.into(), 0)),
+        _ => value
+            .as_i64()
+            .map(|integer| Decimal::new(integer.into(), 0)),
     }
 }
 
@@ -67,7 +76,9 @@ fn exact_number(value: Value<'_>) -> Option<Decimal> {
 pub(super) fn decimal(value: Value<'_>, precision: u8, scale: i8, inferred: bool) -> Option<i128> {
     let (unscaled, exact) = exact_number(value)?.rescale(scale)?;
     let may_round = value.kind == Kind::Double && !inferred;
-    ((exact || may_round) && unscaled.unsigned_abs() < *POWERS_OF_TEN.get(usize::from(precision))?).then_some(unscaled)
+    ((exact || may_round)
+        && unscaled.unsigned_abs() < *POWERS_OF_TEN.get(usize::from(precision))?)
+    .then_some(unscaled)
 }
 
 /// A finite number that is too large for a double is a misfit, not infinity.
@@ -108,15 +119,22 @@ fn nanoseconds(value: Value<'_>, zone: &Zone) -> Option<i128> {
 }
 
 fn timestamp(value: Value<'_>, unit: TimeUnit, zone: &Zone) -> Option<i64> {
-    let (nanoseconds, per_unit) = (nanoseconds(value, zone)?, crate::raw::time::nanoseconds_in(unit));
-    i64::try_from(nanoseconds / per_unit).ok().filter(|_| nanoseconds % per_unit == 0)
+    let (nanoseconds, per_unit) = (
+        nanoseconds(value, zone)?,
+        crate::raw::time::nanoseconds_in(unit),
+    );
+    i64::try_from(nanoseconds / per_unit)
+        .ok()
+        .filter(|_| nanoseconds % per_unit == 0)
 }
 
 fn date(value: Value<'_>, zone: &Zone) -> Option<i32> {
     let wall_clock = match value.kind {
         Kind::DateTime => zone.wall_clock(value.i64())?,
         // A day without a time is that day, even in a zone that skips its midnight.
-        Kind::String if value.string().len() == 10 => (nanoseconds(value, Zone::utc())? / 1_000_000) as i64,
+        Kind::String if value.string().len() == 10 => {
+            (nanoseconds(value, Zone::utc())? / 1_000_000) as i64
+        }
         _ => zone.wall_clock(nanoseconds(value, zone)?.div_euclid(1_000_000) as i64)?,
     };
     wall_clock.div_euclid(DAY).try_into().ok()

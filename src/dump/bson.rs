@@ -31,17 +31,29 @@ impl Framer for BsonFramer {
             match length(rest) {
                 _ if rest.is_empty() || rest.len() < 4 && !end => break None,
                 _ if rest.starts_with(&ARCHIVE_MAGIC) => {
-                    break Some("this is a mongodump archive; dump to a folder with --out instead".to_owned());
+                    break Some(
+                        "this is a mongodump archive; dump to a folder with --out instead"
+                            .to_owned(),
+                    );
                 }
-                _ if rest.starts_with(&[0x1f, 0x8b, 8]) && self.offset + whole as u64 == 0 && !is_document(rest) => {
+                _ if rest.starts_with(&[0x1f, 0x8b, 8])
+                    && self.offset + whole as u64 == 0
+                    && !is_document(rest) =>
+                {
                     break Some("this is gzip data; add .gz to the file's name".to_owned());
                 }
                 Ok(size @ 5..=MAX_DOCUMENT_BYTES) if size <= rest.len() => whole += size,
                 Ok(size @ 5..=MAX_DOCUMENT_BYTES) => {
-                    break end
-                        .then(|| format!("the dump is truncated: a document of {size} bytes has only {}", rest.len()));
+                    break end.then(|| {
+                        format!(
+                            "the dump is truncated: a document of {size} bytes has only {}",
+                            rest.len()
+                        )
+                    });
                 }
-                _ if rest.len() < 4 => break Some("the dump is truncated within the length of a document".to_owned()),
+                _ if rest.len() < 4 => {
+                    break Some("the dump is truncated within the length of a document".to_owned());
+                }
                 _ => {
                     break Some(
                         "no BSON document starts here: its length would not be between 5 bytes and 16 MiB".to_owned(),
@@ -50,10 +62,14 @@ impl Framer for BsonFramer {
             }
         };
         if let Some(problem) = problem {
-            return Err(Error::new(ErrorKind::Malformed, problem).at(format!("offset {}", self.offset + whole as u64)));
+            return Err(Error::new(ErrorKind::Malformed, problem)
+                .at(format!("offset {}", self.offset + whole as u64)));
         }
         let rest = self.buffer.split_off(whole);
-        let batch = Batch::Dumped(std::mem::replace(&mut self.buffer, rest).into(), self.offset);
+        let batch = Batch::Dumped(
+            std::mem::replace(&mut self.buffer, rest).into(),
+            self.offset,
+        );
         self.offset += whole as u64;
         Ok(batch)
     }
@@ -61,9 +77,13 @@ impl Framer for BsonFramer {
 
 /// Whether `bytes` start with a document that has an `_id` and whose fields end where it does.
 fn is_document(bytes: &[u8]) -> bool {
-    let document = length(bytes).ok().and_then(|size| bytes.get(..size)).map(Value::document);
-    let Some(mut elements) =
-        document.filter(|document| document.get("_id").is_some()).and_then(|document| document.elements().ok())
+    let document = length(bytes)
+        .ok()
+        .and_then(|size| bytes.get(..size))
+        .map(Value::document);
+    let Some(mut elements) = document
+        .filter(|document| document.get("_id").is_some())
+        .and_then(|document| document.elements().ok())
     else {
         return false;
     };
@@ -72,7 +92,10 @@ fn is_document(bytes: &[u8]) -> bool {
 
 /// The documents in a window that starts anywhere. A nested document is never followed directly by another.
 pub(super) fn documents_within(window: &Bytes) -> Option<Batch> {
-    let next = |at: usize| is_document(&window[at..]).then(|| at + length(&window[at..]).unwrap_or(0));
+    let next =
+        |at: usize| is_document(&window[at..]).then(|| at + length(&window[at..]).unwrap_or(0));
     let start = (0..window.len()).find(|at| next(*at).and_then(next).is_some())?;
-    Some(Batch::Sequence(window.slice(start..std::iter::successors(Some(start), |at| next(*at)).last()?)))
+    Some(Batch::Sequence(window.slice(
+        start..std::iter::successors(Some(start), |at| next(*at)).last()?,
+    )))
 }

@@ -34,23 +34,39 @@ impl DumpFolder {
         if databases.is_empty() {
             return Err(Error::new(
                 ErrorKind::NotFound,
-                format!("{root} is not a MongoDB URI, nor a folder with .bson or .json dumps in it"),
+                format!(
+                    "{root} is not a MongoDB URI, nor a folder with .bson or .json dumps in it"
+                ),
             ));
         }
-        let users: Vec<_> =
-            databases.keys().filter(|name| !matches!(name.as_str(), "admin" | "config" | "local")).collect();
+        let users: Vec<_> = databases
+            .keys()
+            .filter(|name| !matches!(name.as_str(), "admin" | "config" | "local"))
+            .collect();
         if let [only] = users[..] {
             default_database.get_or_insert(only.clone());
         }
-        Ok(Self { databases, default_database, root })
+        Ok(Self {
+            databases,
+            default_database,
+            root,
+        })
     }
 
     /// The file of `collection`, which may be `database.collection`.
     pub fn file(&self, collection: &str) -> Result<Location> {
         let within = |database: &str, name: &str| self.databases.get(database)?.get(name).cloned();
-        let found = self.default_database.as_ref().and_then(|database| within(database, collection));
-        found.or_else(|| collection.split_once('.').and_then(|(database, name)| within(database, name))).ok_or_else(
-            || {
+        let found = self
+            .default_database
+            .as_ref()
+            .and_then(|database| within(database, collection));
+        found
+            .or_else(|| {
+                collection
+                    .split_once('.')
+                    .and_then(|(database, name)| within(database, name))
+            })
+            .ok_or_else(|| {
                 let names = self.databases.iter().flat_map(|(database, files)| {
                     files.keys().map(move |name| {
                         if Some(database) == self.default_database.as_ref() {
@@ -62,27 +78,41 @@ impl DumpFolder {
                 });
                 Error::new(
                     ErrorKind::NotFound,
-                    format!("there is no collection {collection} in {}{}", self.root, suggestion(collection, names)),
+                    format!(
+                        "there is no collection {collection} in {}{}",
+                        self.root,
+                        suggestion(collection, names)
+                    ),
                 )
-            },
-        )
+            })
     }
 }
 
 /// The collections in a folder, and the folders in it.
 async fn list(folder: &Location) -> Result<(BTreeMap<String, Location>, Vec<String>)> {
-    let listing =
-        folder.store.list_with_delimiter(Some(&folder.path)).await.map_err(|cause| Error::from(cause).at(folder))?;
+    let listing = folder
+        .store
+        .list_with_delimiter(Some(&folder.path))
+        .await
+        .map_err(|cause| Error::from(cause).at(folder))?;
     let mut collections = BTreeMap::new();
-    for name in listing.objects.iter().filter_map(|object| object.location.filename()) {
-        let Some((stem, format, _)) = split_name(name) else { continue };
+    for name in listing
+        .objects
+        .iter()
+        .filter_map(|object| object.location.filename())
+    {
+        let Some((stem, format, _)) = split_name(name) else {
+            continue;
+        };
         let bookkeeping = match format {
             Format::Json => stem.ends_with(".metadata") || stem == "prelude",
             Format::Bson => stem == "oplog" && !listing.common_prefixes.is_empty(),
         };
         if !bookkeeping && !stem.starts_with("system.") && !stem.starts_with('.') {
             // mongodump escapes names as a URL's query does.
-            let collection = percent_decode_str(&stem.replace('+', " ")).decode_utf8_lossy().into_owned();
+            let collection = percent_decode_str(&stem.replace('+', " "))
+                .decode_utf8_lossy()
+                .into_owned();
             if let Some(other) = collections.insert(collection.clone(), folder.join(name)?) {
                 return Err(Error::invalid(format!(
                     "both {other} and {name} hold the collection {collection}; move one of them away"
@@ -92,6 +122,10 @@ async fn list(folder: &Location) -> Result<(BTreeMap<String, Location>, Vec<Stri
     }
     Ok((
         collections,
-        listing.common_prefixes.iter().filter_map(|prefix| prefix.filename().map(str::to_owned)).collect(),
+        listing
+            .common_prefixes
+            .iter()
+            .filter_map(|prefix| prefix.filename().map(str::to_owned))
+            .collect(),
     ))
 }

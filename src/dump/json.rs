@@ -36,7 +36,11 @@ impl Default for JsonFramer {
 
 impl JsonFramer {
     fn decode(&mut self, bytes: &[u8], last: bool) -> Result<()> {
-        self.text.reserve(self.decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(0));
+        self.text.reserve(
+            self.decoder
+                .max_utf8_buffer_length_without_replacement(bytes.len())
+                .unwrap_or(0),
+        );
         match self.decoder.decode_to_string_without_replacement(bytes, &mut self.text, last) {
             (DecoderResult::InputEmpty, _) => Ok(()),
             _ => Err(self.error(
@@ -68,7 +72,10 @@ impl Framer for JsonFramer {
         if end {
             self.decode(&[], true)?;
         }
-        let (mut parser, mut documents) = (Parser::new(&self.text, self.framing), Vec::with_capacity(self.text.len()));
+        let (mut parser, mut documents) = (
+            Parser::new(&self.text, self.framing),
+            Vec::with_capacity(self.text.len()),
+        );
         let (mut read, mut written, mut framing) = (0, 0, self.framing);
         let outcome = loop {
             match next_document(&mut parser, &mut documents) {
@@ -81,11 +88,17 @@ impl Framer for JsonFramer {
         };
         outcome.map_err(|fault| self.error(fault.at, &fault.message))?;
         if self.text.len() - read > MAX_TEXT_BYTES {
-            return Err(self.error(read, "the document that starts here is not closed within 128 MiB"));
+            return Err(self.error(
+                read,
+                "the document that starts here is not closed within 128 MiB",
+            ));
         }
         documents.truncate(written);
-        (self.framing, self.position, self.offset) =
-            (framing, self.position.after(&self.text[..read]), self.offset + read);
+        (self.framing, self.position, self.offset) = (
+            framing,
+            self.position.after(&self.text[..read]),
+            self.offset + read,
+        );
         self.text.drain(..read);
         Ok(Batch::Sequence(documents.into()))
     }
@@ -98,18 +111,25 @@ fn next_document(parser: &mut Parser<'_>, out: &mut Vec<u8>) -> Result<bool, Box
     let (at, start) = (parser.at, out.len());
     match parser.value(out, 0)? {
         Kind::EmbeddedDocument if out.len() - start <= MAX_DOCUMENT_BYTES => Ok(true),
-        Kind::EmbeddedDocument => {
-            Err(Box::new(Fault { at, message: "this document is larger than MongoDB's limit of 16 MiB".to_owned() }))
-        }
-        _ => Err(Box::new(Fault { at, message: "expected a document in { }".to_owned() })),
+        Kind::EmbeddedDocument => Err(Box::new(Fault {
+            at,
+            message: "this document is larger than MongoDB's limit of 16 MiB".to_owned(),
+        })),
+        _ => Err(Box::new(Fault {
+            at,
+            message: "expected a document in { }".to_owned(),
+        })),
     }
 }
 
 /// The documents that fill whole lines of a window that starts anywhere. Indented ones may be nested, and are passed over.
 pub(super) fn documents_within(window: &Bytes) -> Option<Batch> {
     let mut documents = Vec::new();
-    for line in
-        window.split(|byte| *byte == b'\n').skip(1).filter(|line| line.starts_with(b"{")).filter_map(crate::raw::utf8)
+    for line in window
+        .split(|byte| *byte == b'\n')
+        .skip(1)
+        .filter(|line| line.starts_with(b"{"))
+        .filter_map(crate::raw::utf8)
     {
         let start = documents.len();
         if next_document(&mut Parser::new(line, Framing::Sequence), &mut documents).is_err() {

@@ -40,7 +40,9 @@ trait Framer: Send {
 fn split_name(name: &str) -> Option<(&str, Format, bool)> {
     let (stem, extension) = name.rsplit_once('.')?;
     match extension.to_ascii_lowercase().as_str() {
-        "gz" => split_name(stem).filter(|(_, _, gzip)| !gzip).map(|(stem, format, _)| (stem, format, true)),
+        "gz" => split_name(stem)
+            .filter(|(_, _, gzip)| !gzip)
+            .map(|(stem, format, _)| (stem, format, true)),
         "bson" => Some((stem, Format::Bson, false)),
         "json" | "jsonl" | "ndjson" => Some((stem, Format::Json, false)),
         _ => None,
@@ -67,13 +69,22 @@ impl Dump {
                 "{location} is not a MongoDB URI or a dump (.bson or .json, gzipped or not); for a mongodump folder, add the option collection"
             );
         };
-        let meta = location.store.head(&location.path).await.map_err(|cause| match cause {
-            object_store::Error::NotFound { .. } => {
-                Error::new(ErrorKind::NotFound, format!("there is no file {location}"))
-            }
-            other => Error::from(other).at(&location),
-        })?;
-        Ok(Self { location, meta, format, gzip })
+        let meta = location
+            .store
+            .head(&location.path)
+            .await
+            .map_err(|cause| match cause {
+                object_store::Error::NotFound { .. } => {
+                    Error::new(ErrorKind::NotFound, format!("there is no file {location}"))
+                }
+                other => Error::from(other).at(&location),
+            })?;
+        Ok(Self {
+            location,
+            meta,
+            format,
+            gzip,
+        })
     }
 
     /// About how many bytes of BSON it holds.
@@ -89,7 +100,13 @@ impl Dump {
             if_match,
             ..GetOptions::default()
         };
-        Ok(self.location.store.get_opts(&self.location.path, options).await?.bytes().await?)
+        Ok(self
+            .location
+            .store
+            .get_opts(&self.location.path, options)
+            .await?
+            .bytes()
+            .await?)
     }
 
     fn chunks(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
@@ -102,12 +119,18 @@ impl Dump {
         if !self.gzip {
             return Ok(chunks.boxed());
         }
-        let (size, inflated) =
-            (self.meta.size, FileCompressionType::GZIP.convert_stream(chunks.map_err(DataFusionError::from).boxed())?);
+        let (size, inflated) = (
+            self.meta.size,
+            FileCompressionType::GZIP
+                .convert_stream(chunks.map_err(DataFusionError::from).boxed())?,
+        );
         let damaged = move |cause| {
             Error::new(
                 ErrorKind::Malformed,
-                format!("the gzip data is damaged, or cut short at offset {size}: {}", Error::from(cause)),
+                format!(
+                    "the gzip data is damaged, or cut short at offset {size}: {}",
+                    Error::from(cause)
+                ),
             )
         };
         Ok(inflated.map_err(damaged).boxed())
@@ -119,7 +142,9 @@ impl Dump {
             Format::Json => Box::<json::JsonFramer>::default(),
         };
         let batches = stream::try_unfold(Some((self.chunks()?, framer)), |state| async move {
-            let Some((mut chunks, mut framer)) = state else { return Ok(None) };
+            let Some((mut chunks, mut framer)) = state else {
+                return Ok(None);
+            };
             // What is left over is part of one document. Doubling it keeps the reading of a large one linear.
             let enough = CHUNK_BYTES.max(2 * framer.buffered());
             while framer.buffered() < enough {
@@ -152,10 +177,14 @@ impl Dump {
         }
         let (mut batches, _) = self.head(1).await?;
         let starts = (1..=SAMPLE_WINDOWS).map(|window| {
-            (self.meta.size - WINDOW_BYTES) / SAMPLE_WINDOWS * window + (self.meta.size - WINDOW_BYTES) % SAMPLE_WINDOWS
+            (self.meta.size - WINDOW_BYTES) / SAMPLE_WINDOWS * window
+                + (self.meta.size - WINDOW_BYTES) % SAMPLE_WINDOWS
         });
-        let windows: Vec<_> =
-            stream::iter(starts).map(|start| self.range(start, WINDOW_BYTES)).buffered(8).try_collect().await?;
+        let windows: Vec<_> = stream::iter(starts)
+            .map(|start| self.range(start, WINDOW_BYTES))
+            .buffered(8)
+            .try_collect()
+            .await?;
         batches.extend(windows.iter().filter_map(if self.format == Format::Bson {
             bson::documents_within
         } else {

@@ -38,7 +38,13 @@ struct Node {
 
 impl DocumentEncoder {
     /// Appends the documents, each of which must have a value at `keys`. `rows_before` counts earlier batches' rows.
-    pub fn encode(&self, batch: &RecordBatch, rows_before: u64, keys: &[Path], out: &mut Vec<u8>) -> Result<()> {
+    pub fn encode(
+        &self,
+        batch: &RecordBatch,
+        rows_before: u64,
+        keys: &[Path],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let root = self.tree(batch)?;
         for row in 0..batch.num_rows() {
             let start = out.len();
@@ -49,8 +55,16 @@ impl DocumentEncoder {
                     Ok(())
                 }
                 Kind::EmbeddedDocument if out.len() - start <= MAX_DOCUMENT_BYTES => Ok(()),
-                Kind::EmbeddedDocument => refuse!("its document is larger than MongoDB's limit of 16 MiB"),
-                kind => Err(not_an_object("a combine column", Value { kind, bytes: &out[start..] })),
+                Kind::EmbeddedDocument => {
+                    refuse!("its document is larger than MongoDB's limit of 16 MiB")
+                }
+                kind => Err(not_an_object(
+                    "a combine column",
+                    Value {
+                        kind,
+                        bytes: &out[start..],
+                    },
+                )),
             });
             let has_key = |key: &Path| match key.value_in(Value::document(&out[start..])) {
                 Some(value) if !value.is_null() && value.kind != Kind::Array => Ok(()),
@@ -58,24 +72,33 @@ impl DocumentEncoder {
             };
             written
                 .and_then(|()| keys.iter().try_for_each(has_key))
-                .map_err(|error| misfit(error).at(format!("row {}", rows_before + row as u64 + 1)))?;
+                .map_err(|error| {
+                    misfit(error).at(format!("row {}", rows_before + row as u64 + 1))
+                })?;
         }
         Ok(())
     }
 
     fn tree(&self, batch: &RecordBatch) -> Result<Node> {
         let mut root = Node::default();
-        for ((column, source), array) in self.columns.iter().zip(&self.sources).zip(batch.columns()) {
+        for ((column, source), array) in self.columns.iter().zip(&self.sources).zip(batch.columns())
+        {
             let path = column.path().map_or(&[][..], |path| &path.0);
             let shares_its_place = |other: &Column| {
-                other.path().is_some_and(|other| other.0.len() > path.len() && other.0.starts_with(path))
+                other
+                    .path()
+                    .is_some_and(|other| other.0.len() > path.len() && other.0.starts_with(path))
             };
             let holds_json = array.data_type().is_string()
                 && (column.origin == Origin::Combine || self.columns.iter().any(shares_its_place));
             let place = Place {
                 rules: &self.rules,
                 path: &path.join("."),
-                mapped: if holds_json { Some(TextForm::Json) } else { column.form },
+                mapped: if holds_json {
+                    Some(TextForm::Json)
+                } else {
+                    column.form
+                },
                 inferred: column.inferred,
                 seen: self.seen.at(path),
                 source: Some(source),
@@ -83,14 +106,27 @@ impl DocumentEncoder {
             let values = match &column.origin {
                 Origin::Constant(_) => continue,
                 Origin::Joined(_, splitter) => split(array, splitter, column.item_type.as_ref())
-                    .and_then(|items| encoder(&items, Some(Place { inferred: column.item_type.is_none(), ..place }))),
+                    .and_then(|items| {
+                        encoder(
+                            &items,
+                            Some(Place {
+                                inferred: column.item_type.is_none(),
+                                ..place
+                            }),
+                        )
+                    }),
                 Origin::Path(_) | Origin::Combine => encoder(array, Some(place)),
             };
             let (name, node) = (
                 column.field.name(),
-                path.iter().fold(&mut root, |node, name| node.members.entry(name.clone()).or_default()),
+                path.iter().fold(&mut root, |node, name| {
+                    node.members.entry(name.clone()).or_default()
+                }),
             );
-            node.wholes.push((name.clone(), values.map_err(|error| misfit(error).at(name))?));
+            node.wholes.push((
+                name.clone(),
+                values.map_err(|error| misfit(error).at(name))?,
+            ));
         }
         Ok(root)
     }
@@ -124,7 +160,10 @@ impl Node {
                 other => {
                     let both = out.split_off(start);
                     let (ours, theirs) = both.split_at(split - start);
-                    let theirs = Value { kind: other, bytes: theirs };
+                    let theirs = Value {
+                        kind: other,
+                        bytes: theirs,
+                    };
                     if !self.members.is_empty() && other != Kind::EmbeddedDocument {
                         return Err(not_an_object(name, theirs));
                     }
@@ -137,7 +176,10 @@ impl Node {
 }
 
 fn not_an_object(name: &str, value: Value<'_>) -> Error {
-    Error::invalid(format!("{name} must hold a JSON object, and holds {}", describe(value)))
+    Error::invalid(format!(
+        "{name} must hold a JSON object, and holds {}",
+        describe(value)
+    ))
 }
 
 fn misfit(error: Error) -> Error {

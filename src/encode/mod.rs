@@ -23,17 +23,32 @@ pub(crate) fn convert(array: &ArrayRef, field: &FieldRef, rules: &Rules) -> Resu
     }
     let relabelled = match (from, to) {
         (DataType::Timestamp(from, Some(_)), DataType::Timestamp(to, Some(_))) => from == to,
-        (DataType::Int8 | DataType::Int16 | DataType::Int32, DataType::Int64) | (DataType::Null, _) => true,
+        (DataType::Int8 | DataType::Int16 | DataType::Int32, DataType::Int64)
+        | (DataType::Null, _) => true,
         _ => from.is_string() && to.is_string(),
     };
     // The day of an instant is the one in its own zone, as it is for CAST.
     let rules = match from {
-        DataType::Timestamp(_, Some(zone)) => &Rules { zone: Zone::new(zone)?, ..rules.clone() },
+        DataType::Timestamp(_, Some(zone)) => &Rules {
+            zone: Zone::new(zone)?,
+            ..rules.clone()
+        },
         _ => rules,
     };
-    if relabelled { cast(array, to) } else { decode_values(field, rules, array.len(), values::encoder(array, None)?) }
+    if relabelled {
+        cast(array, to)
+    } else {
+        decode_values(field, rules, array.len(), values::encoder(array, None)?)
+    }
 }
 
 fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })?)
+    Ok(cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..Default::default()
+        },
+    )?)
 }

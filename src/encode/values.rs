@@ -24,13 +24,23 @@ pub(super) fn encoder(array: &ArrayRef, place: Option<Place<'_>>) -> Result<Enco
         DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
             return as_type(DataType::Decimal128(38, scale));
         }
-        _ => match place.map(|place| place.encoder(array)).transpose()?.flatten() {
+        _ => match place
+            .map(|place| place.encoder(array))
+            .transpose()?
+            .flatten()
+        {
             Some(chosen) => chosen,
             None => by_type(array, place)?,
         },
     };
     Ok(match array.logical_nulls() {
-        Some(nulls) => Box::new(move |row, out| if nulls.is_null(row) { Ok(Kind::Null) } else { value(row, out) }),
+        Some(nulls) => Box::new(move |row, out| {
+            if nulls.is_null(row) {
+                Ok(Kind::Null)
+            } else {
+                value(row, out)
+            }
+        }),
         None => value,
     })
 }
@@ -42,20 +52,42 @@ fn in_use(values: &ArrayRef, offsets: &[i32]) -> (ArrayRef, usize) {
 }
 
 fn by_type(array: &ArrayRef, place: Option<Place<'_>>) -> Result<Encoder> {
-    let integers = || Ok::<_, crate::Error>(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone());
+    let integers = || {
+        Ok::<_, crate::Error>(
+            cast(array, &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .clone(),
+        )
+    };
     Ok(match array.data_type().clone() {
         DataType::UInt64 => return encoder(&cast(array, &DataType::Decimal128(20, 0))?, place),
         DataType::Boolean => {
             let array = array.as_boolean().clone();
-            Box::new(move |row, out| Ok(write::fixed(out, Kind::Boolean, [array.value(row).into()])))
+            Box::new(move |row, out| {
+                Ok(write::fixed(out, Kind::Boolean, [array.value(row).into()]))
+            })
         }
         integer if integer.is_integer() => {
             let array = integers()?;
-            Box::new(move |row, out| Ok(write::fixed(out, Kind::Int64, array.value(row).to_le_bytes())))
+            Box::new(move |row, out| {
+                Ok(write::fixed(
+                    out,
+                    Kind::Int64,
+                    array.value(row).to_le_bytes(),
+                ))
+            })
         }
         float if float.is_floating() => {
-            let array = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-            Box::new(move |row, out| Ok(write::fixed(out, Kind::Double, array.value(row).to_le_bytes())))
+            let array = cast(array, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .clone();
+            Box::new(move |row, out| {
+                Ok(write::fixed(
+                    out,
+                    Kind::Double,
+                    array.value(row).to_le_bytes(),
+                ))
+            })
         }
         DataType::Decimal128(_, scale) => {
             let array = array.as_primitive::<Decimal128Type>().clone();
@@ -69,7 +101,10 @@ fn by_type(array: &ArrayRef, place: Option<Place<'_>>) -> Result<Encoder> {
             let array = integers()?;
             Box::new(move |row, out| timestamp(array.value(row), unit, zone.is_some(), out))
         }
-        DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
+        DataType::Binary
+        | DataType::LargeBinary
+        | DataType::BinaryView
+        | DataType::FixedSizeBinary(_) => {
             let array = cast(array, &DataType::Binary)?.as_binary::<i32>().clone();
             Box::new(move |row, out| Ok(write::binary(out, 0, array.value(row))))
         }
@@ -78,37 +113,53 @@ fn by_type(array: &ArrayRef, place: Option<Place<'_>>) -> Result<Encoder> {
             let (values, first) = in_use(array.values(), array.value_offsets());
             let item = encoder(&values, place.map(Place::item))?;
             Box::new(move |row, out| {
-                let items = (array.value_offsets()[row]..array.value_offsets()[row + 1]).enumerate();
+                let items =
+                    (array.value_offsets()[row]..array.value_offsets()[row + 1]).enumerate();
                 container(out, Kind::Array, items, |(index, at), out| {
-                    element(write::index_key(out, index), &item, at as usize - first, out).map(drop)
+                    element(
+                        write::index_key(out, index),
+                        &item,
+                        at as usize - first,
+                        out,
+                    )
+                    .map(drop)
                 })
             })
         }
         DataType::Struct(members) => {
             let values = members.iter().zip(array.as_struct().columns());
             let values = values
-                .map(|(member, values)| encoder(values, place.map(|place| place.member(Some(member.name())))))
+                .map(|(member, values)| {
+                    encoder(values, place.map(|place| place.member(Some(member.name()))))
+                })
                 .collect::<Result<Vec<_>>>()?;
             let keeps_nulls = place.is_none();
             Box::new(move |row, out| {
-                container(out, Kind::EmbeddedDocument, members.iter().zip(&values), |(member, value), out| {
-                    let tag = key(out, member.name())?;
-                    if element(tag, value, row, out)? == Kind::Null && !keeps_nulls {
-                        out.truncate(tag);
-                    }
-                    Ok(())
-                })
+                container(
+                    out,
+                    Kind::EmbeddedDocument,
+                    members.iter().zip(&values),
+                    |(member, value), out| {
+                        let tag = key(out, member.name())?;
+                        if element(tag, value, row, out)? == Kind::Null && !keeps_nulls {
+                            out.truncate(tag);
+                        }
+                        Ok(())
+                    },
+                )
             })
         }
         DataType::Map(..) => {
             let array = array.as_map().clone();
             let (keys, first) = in_use(array.keys(), array.value_offsets());
             let keys = cast(&keys, &DataType::Utf8)?.as_string::<i32>().clone();
-            let value =
-                encoder(&in_use(array.values(), array.value_offsets()).0, place.map(|place| place.member(None)))?;
+            let value = encoder(
+                &in_use(array.values(), array.value_offsets()).0,
+                place.map(|place| place.member(None)),
+            )?;
             Box::new(move |row, out| {
-                let entries =
-                    array.value_offsets()[row] as usize - first..array.value_offsets()[row + 1] as usize - first;
+                let entries = array.value_offsets()[row] as usize - first
+                    ..array.value_offsets()[row + 1] as usize - first;
                 container(out, Kind::EmbeddedDocument, entries, |at, out| {
                     element(key(out, keys.value(at))?, &value, at, out).map(drop)
                 })
@@ -139,8 +190,10 @@ fn decimal(decimal: Decimal, out: &mut Vec<u8>) -> Kind {
 /// A BSON date is an instant in milliseconds. A finer time, or one with no zone, becomes ISO 8601 text.
 fn timestamp(count: i64, unit: TimeUnit, zoned: bool, out: &mut Vec<u8>) -> Result<Kind> {
     let nanoseconds = i128::from(count) * nanoseconds_in(unit);
-    let (Ok(millis), finer) = (i64::try_from(nanoseconds.div_euclid(1_000_000)), nanoseconds.rem_euclid(1_000_000))
-    else {
+    let (Ok(millis), finer) = (
+        i64::try_from(nanoseconds.div_euclid(1_000_000)),
+        nanoseconds.rem_euclid(1_000_000),
+    ) else {
         refuse!("{count} seconds since 1970 is past the range of a date");
     };
     if zoned && finer == 0 {

@@ -17,7 +17,11 @@ const MAX_WRITES_CHECKED: usize = 100;
 const FOOTER_BYTES: usize = 64 << 10;
 
 /// `None` if a file cannot be read, which is no reason to keep it from being replaced.
-pub(super) async fn count_rows(table: &Location, files: &[ObjectMeta], format: Format) -> Option<u64> {
+pub(super) async fn count_rows(
+    table: &Location,
+    files: &[ObjectMeta],
+    format: Format,
+) -> Option<u64> {
     if format != Format::Parquet {
         return None;
     }
@@ -37,11 +41,18 @@ pub(super) async fn count_rows(table: &Location, files: &[ObjectMeta], format: F
 }
 
 pub(super) async fn schema_of(table: &Location, file: &ObjectMeta) -> Result<Schema> {
-    Ok(DFParquetMetadata::new(&*table.store, file).with_metadata_size_hint(Some(FOOTER_BYTES)).fetch_schema().await?)
+    Ok(DFParquetMetadata::new(&*table.store, file)
+        .with_metadata_size_hint(Some(FOOTER_BYTES))
+        .fetch_schema()
+        .await?)
 }
 
 /// Refuses a schema that changes or lacks a column of the files that stay.
-pub(super) async fn check(table: &Location, mut files: Vec<ObjectMeta>, new: &Schema) -> Result<()> {
+pub(super) async fn check(
+    table: &Location,
+    mut files: Vec<ObjectMeta>,
+    new: &Schema,
+) -> Result<()> {
     // The files of one write, ours or Spark's, share a schema and the long id in their names.
     let write_of = |file: &ObjectMeta| {
         file.location
@@ -58,7 +69,8 @@ pub(super) async fn check(table: &Location, mut files: Vec<ObjectMeta>, new: &Sc
         let mut differences = Vec::new();
         compare_fields(
             "",
-            old.map_err(|cause| cause.at(format!("reading {place} in {table}")))?.fields(),
+            old.map_err(|cause| cause.at(format!("reading {place} in {table}")))?
+                .fields(),
             new.fields(),
             &mut differences,
         );
@@ -71,7 +83,11 @@ pub(super) async fn check(table: &Location, mut files: Vec<ObjectMeta>, new: &Sc
         }
         Ok(())
     };
-    stream::iter(files).map(check_one).buffered(16).try_collect().await
+    stream::iter(files)
+        .map(check_one)
+        .buffered(16)
+        .try_collect()
+        .await
 }
 
 fn compare_fields(prefix: &str, old: &Fields, new: &Fields, differences: &mut Vec<String>) {
@@ -79,28 +95,52 @@ fn compare_fields(prefix: &str, old: &Fields, new: &Fields, differences: &mut Ve
         let path = format!("{prefix}{}", field.name());
         match new.find(field.name()) {
             Some((_, now)) => compare(&path, field.data_type(), now.data_type(), differences),
-            None => differences.push(format!("{path} ({}) is missing", sql_type(field.data_type()))),
+            None => differences.push(format!(
+                "{path} ({}) is missing",
+                sql_type(field.data_type())
+            )),
         }
     }
 }
 
 fn compare(path: &str, old: &DataType, new: &DataType, differences: &mut Vec<String>) {
     match (old, new) {
-        (DataType::Struct(old), DataType::Struct(new)) => compare_fields(&format!("{path}."), old, new, differences),
-        (DataType::List(old) | DataType::LargeList(old), DataType::List(new) | DataType::LargeList(new)) => {
-            compare(&format!("{path}[]"), old.data_type(), new.data_type(), differences);
+        (DataType::Struct(old), DataType::Struct(new)) => {
+            compare_fields(&format!("{path}."), old, new, differences)
         }
-        (DataType::Map(old, _), DataType::Map(new, _)) if let Some((old, new)) = map_parts(old).zip(map_parts(new)) => {
-            compare(&format!("{path}.*"), old.1.data_type(), new.1.data_type(), differences);
+        (
+            DataType::List(old) | DataType::LargeList(old),
+            DataType::List(new) | DataType::LargeList(new),
+        ) => {
+            compare(
+                &format!("{path}[]"),
+                old.data_type(),
+                new.data_type(),
+                differences,
+            );
+        }
+        (DataType::Map(old, _), DataType::Map(new, _))
+            if let Some((old, new)) = map_parts(old).zip(map_parts(new)) =>
+        {
+            compare(
+                &format!("{path}.*"),
+                old.1.data_type(),
+                new.1.data_type(),
+                differences,
+            );
         }
         (DataType::Dictionary(_, old), _) => compare(path, old, new, differences),
         // Parquet keeps only whether a timestamp is an instant, not its zone.
-        (DataType::Timestamp(_, had), DataType::Timestamp(_, has)) if had.is_some() != has.is_some() => {
+        (DataType::Timestamp(_, had), DataType::Timestamp(_, has))
+            if had.is_some() != has.is_some() =>
+        {
             differences.push(format!("{path} was {old} and is now {new}"))
         }
-        _ if sql_type(old) != sql_type(new) => {
-            differences.push(format!("{path} was {} and is now {}", sql_type(old), sql_type(new)))
-        }
+        _ if sql_type(old) != sql_type(new) => differences.push(format!(
+            "{path} was {} and is now {}",
+            sql_type(old),
+            sql_type(new)
+        )),
         _ => {}
     }
 }

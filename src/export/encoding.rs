@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use datafusion::parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves,
+};
 use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use datafusion::parquet::basic::{Encoding, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -40,13 +42,18 @@ pub(super) enum FileBytes {
 }
 
 impl Encoder {
-    pub fn new(schema: SchemaRef, options: &WriteOptions, first_rows: Option<&RecordBatch>) -> Result<Arc<Self>> {
+    pub fn new(
+        schema: SchemaRef,
+        options: &WriteOptions,
+        first_rows: Option<&RecordBatch>,
+    ) -> Result<Arc<Self>> {
         let kind = match options.format {
             Format::Text(format) => Kind::Text(format, options.csv.clone()),
             Format::Parquet => {
                 let properties = properties(&schema, options, first_rows)?;
-                let (_, factory) = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.clone()))?
-                    .into_serialized_writer()?;
+                let (_, factory) =
+                    ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.clone()))?
+                        .into_serialized_writer()?;
                 Kind::Parquet(Box::new(properties), factory)
             }
         };
@@ -57,15 +64,21 @@ impl Encoder {
         match &self.kind {
             Kind::Text(format, style) => {
                 let mut text = Vec::new();
-                batches.into_iter().try_for_each(|batch| format.write_styled(&batch, style, &mut text))?;
+                batches
+                    .into_iter()
+                    .try_for_each(|batch| format.write_styled(&batch, style, &mut text))?;
                 Ok(Encoded::Text(text))
             }
             Kind::Parquet(..) if batches.is_empty() => Ok(Encoded::Parquet(Vec::new())),
             Kind::Parquet(_, factory) => {
-                let (mut writers, mut chunks) = (factory.create_column_writers(0)?.into_iter(), Vec::new());
+                let (mut writers, mut chunks) =
+                    (factory.create_column_writers(0)?.into_iter(), Vec::new());
                 let mut columns = vec![Vec::new(); self.schema.fields().len()];
                 batches.into_iter().for_each(|batch| {
-                    columns.iter_mut().zip(batch.columns()).for_each(|(arrays, array)| arrays.push(array.clone()))
+                    columns
+                        .iter_mut()
+                        .zip(batch.columns())
+                        .for_each(|(arrays, array)| arrays.push(array.clone()))
                 });
                 // One column at a time keeps its dictionary in the cache, and frees its arrays early.
                 for (field, arrays) in self.schema.fields().iter().zip(columns) {
@@ -73,9 +86,12 @@ impl Encoder {
                     for array in arrays {
                         let leaves = compute_leaves(field, &array)?;
                         own.extend(writers.by_ref().take(leaves.len() - own.len()));
-                        own.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+                        own.iter_mut()
+                            .zip(&leaves)
+                            .try_for_each(|(writer, leaf)| writer.write(leaf))?;
                     }
-                    own.into_iter().try_for_each(|writer| writer.close().map(|chunk| chunks.push(chunk)))?;
+                    own.into_iter()
+                        .try_for_each(|writer| writer.close().map(|chunk| chunks.push(chunk)))?;
                 }
                 Ok(Encoded::Parquet(chunks))
             }
@@ -85,9 +101,13 @@ impl Encoder {
     pub fn start_file(&self) -> Result<FileBytes> {
         Ok(match &self.kind {
             Kind::Parquet(properties, _) => FileBytes::Parquet(Box::new(
-                ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some((**properties).clone()))?
-                    .into_serialized_writer()?
-                    .0,
+                ArrowWriter::try_new(
+                    Vec::new(),
+                    self.schema.clone(),
+                    Some((**properties).clone()),
+                )?
+                .into_serialized_writer()?
+                .0,
             )),
             Kind::Text(format, _) => {
                 let mut header = Vec::new();
@@ -103,14 +123,18 @@ impl FileBytes {
         match (self, encoded) {
             (Self::Parquet(writer), Encoded::Parquet(chunks)) if !chunks.is_empty() => {
                 let mut row_group = writer.next_row_group()?;
-                chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
+                chunks
+                    .into_iter()
+                    .try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
                 row_group.close()?;
                 writer.flush()?;
                 Ok(std::mem::take(writer.inner_mut()))
             }
-            (Self::Text(header), Encoded::Text(rows)) => {
-                Ok(if header.is_empty() { rows } else { [std::mem::take(header), rows].concat() })
-            }
+            (Self::Text(header), Encoded::Text(rows)) => Ok(if header.is_empty() {
+                rows
+            } else {
+                [std::mem::take(header), rows].concat()
+            }),
             _ => Ok(Vec::new()),
         }
     }
@@ -135,20 +159,33 @@ fn properties(
         .set_write_batch_size(8192)
         .set_data_page_row_count_limit(1 << 16);
     let mut leaves = Vec::new();
-    first_rows.into_iter().flat_map(RecordBatch::columns).for_each(|array| collect_leaves(array, &mut leaves));
+    first_rows
+        .into_iter()
+        .flat_map(RecordBatch::columns)
+        .for_each(|array| collect_leaves(array, &mut leaves));
     let parquet_schema = ArrowSchemaConverter::new().convert(schema)?;
-    for (column, values) in
-        parquet_schema.columns().iter().zip(&leaves).filter(|_| leaves.len() == parquet_schema.num_columns())
+    for (column, values) in parquet_schema
+        .columns()
+        .iter()
+        .zip(&leaves)
+        .filter(|_| leaves.len() == parquet_schema.num_columns())
     {
         let values = values.slice(0, values.len().min(SAMPLE_VALUES));
         let rows = RowConverter::new(vec![SortField::new(values.data_type().clone())])?
             .convert_columns(std::slice::from_ref(&values))?;
-        let present: Vec<_> =
-            rows.iter().enumerate().filter(|(row, _)| values.is_valid(*row)).map(|(_, value)| value).collect();
-        if present.len() < 100 || present.iter().collect::<foldhash::HashSet<_>>().len() * 100 < present.len() * 97 {
+        let present: Vec<_> = rows
+            .iter()
+            .enumerate()
+            .filter(|(row, _)| values.is_valid(*row))
+            .map(|(_, value)| value)
+            .collect();
+        if present.len() < 100
+            || present.iter().collect::<foldhash::HashSet<_>>().len() * 100 < present.len() * 97
+        {
             continue;
         }
-        let rising = present.windows(2).filter(|pair| pair[0] <= pair[1]).count() * 10 >= present.len() * 9;
+        let rising =
+            present.windows(2).filter(|pair| pair[0] <= pair[1]).count() * 10 >= present.len() * 9;
         let encoding = match column.physical_type() {
             Type::INT32 | Type::INT64 => Encoding::DELTA_BINARY_PACKED,
             Type::BYTE_ARRAY if rising => Encoding::DELTA_BYTE_ARRAY,
@@ -164,8 +201,17 @@ fn properties(
 /// In the order of Parquet's columns.
 fn collect_leaves(array: &ArrayRef, leaves: &mut Vec<ArrayRef>) {
     match array.data_type() {
-        DataType::Struct(_) => array.as_struct().columns().iter().for_each(|member| collect_leaves(member, leaves)),
-        DataType::Map(..) => array.as_map().entries().columns().iter().for_each(|part| collect_leaves(part, leaves)),
+        DataType::Struct(_) => array
+            .as_struct()
+            .columns()
+            .iter()
+            .for_each(|member| collect_leaves(member, leaves)),
+        DataType::Map(..) => array
+            .as_map()
+            .entries()
+            .columns()
+            .iter()
+            .for_each(|part| collect_leaves(part, leaves)),
         DataType::List(_) => collect_leaves(array.as_list::<i32>().values(), leaves),
         _ => leaves.push(array.clone()),
     }

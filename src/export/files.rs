@@ -63,7 +63,12 @@ pub(super) struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    pub fn new(export: &'a Export, root: &'a Location, stage: &'a str, first_number: usize) -> Self {
+    pub fn new(
+        export: &'a Export,
+        root: &'a Location,
+        stage: &'a str,
+        first_number: usize,
+    ) -> Self {
         Self {
             export,
             root,
@@ -85,30 +90,63 @@ impl<'a> Files<'a> {
             }
             self.outputs
                 .entry(group.partition)
-                .or_insert_with(|| Output { name: splitter.name_of(group.partition).to_owned(), ..Output::default() });
+                .or_insert_with(|| Output {
+                    name: splitter.name_of(group.partition).to_owned(),
+                    ..Output::default()
+                });
             let first_rows = group.batches.iter().max_by_key(|batch| batch.num_rows());
             let encoder = match &self.encoder {
                 Some(encoder) => encoder.clone(),
                 None => self
                     .encoder
-                    .insert(Encoder::new(splitter.schema.clone(), &self.export.options, first_rows)?)
+                    .insert(Encoder::new(
+                        splitter.schema.clone(),
+                        &self.export.options,
+                        first_rows,
+                    )?)
                     .clone(),
             };
-            let (rows, working) = (group.batches.iter().map(|batch| batch.num_rows() as u64).sum(), encoder.clone());
+            let (rows, working) = (
+                group
+                    .batches
+                    .iter()
+                    .map(|batch| batch.num_rows() as u64)
+                    .sum(),
+                encoder.clone(),
+            );
             let task = compute(move || working.encode(group.batches));
-            self.encoding.push_back(Encoding { partition: group.partition, last: group.last, rows, encoder, task });
+            self.encoding.push_back(Encoding {
+                partition: group.partition,
+                last: group.last,
+                rows,
+                encoder,
+                task,
+            });
         }
         Ok(())
     }
 
     async fn write_next(&mut self) -> Result<()> {
-        let Some(Encoding { partition, last, rows, encoder, task }) = self.encoding.pop_front() else { return Ok(()) };
+        let Some(Encoding {
+            partition,
+            last,
+            rows,
+            encoder,
+            task,
+        }) = self.encoding.pop_front()
+        else {
+            return Ok(());
+        };
         let encoded = task.await??;
         // A partition with no rows still gets a file, which carries its schema.
-        if !self.open.contains_key(&partition) && (rows > 0 || self.outputs[&partition].files.is_empty()) {
+        if !self.open.contains_key(&partition)
+            && (rows > 0 || self.outputs[&partition].files.is_empty())
+        {
             self.start_file(partition, &encoder).await?;
         }
-        let Some(place) = self.open.get_index_of(&partition) else { return Ok(()) };
+        let Some(place) = self.open.get_index_of(&partition) else {
+            return Ok(());
+        };
         self.open.move_index(place, self.open.len() - 1);
         let file = &mut self.open[&partition];
         let bytes = file.content.append(encoded)?;
@@ -123,14 +161,25 @@ impl<'a> Files<'a> {
     }
 
     async fn start_file(&mut self, partition: usize, encoder: &Encoder) -> Result<()> {
-        if let Some((&idle, _)) = self.open.first().filter(|_| self.open.len() >= MAX_OPEN_FILES) {
+        if let Some((&idle, _)) = self
+            .open
+            .first()
+            .filter(|_| self.open.len() >= MAX_OPEN_FILES)
+        {
             self.close_file(idle).await?;
         }
         // An upload shows nothing until it completes, so one file on an object store needs no other staging.
         let direct = self.export.single_file && self.export.target.local.is_none();
-        let location =
-            if direct { self.export.target.clone() } else { staged_file(self.root, self.stage, self.started)? };
-        let file = OpenFile { content: encoder.start_file()?, sink: Sink::create(&location).await?, bytes: 0 };
+        let location = if direct {
+            self.export.target.clone()
+        } else {
+            staged_file(self.root, self.stage, self.started)?
+        };
+        let file = OpenFile {
+            content: encoder.start_file()?,
+            sink: Sink::create(&location).await?,
+            bytes: 0,
+        };
         self.open.insert(partition, file);
         self.outputs[&partition].files.push(self.started);
         self.started += 1;
@@ -138,7 +187,9 @@ impl<'a> Files<'a> {
     }
 
     async fn close_file(&mut self, partition: usize) -> Result<()> {
-        let Some(file) = self.open.get_mut(&partition) else { return Ok(()) };
+        let Some(file) = self.open.get_mut(&partition) else {
+            return Ok(());
+        };
         let footer = std::mem::replace(&mut file.content, FileBytes::Text(Vec::new())).finish()?;
         self.outputs[&partition].bytes += file.bytes + footer.len() as u64;
         file.sink.write(footer).await?;
@@ -173,7 +224,11 @@ impl<'a> Files<'a> {
     /// Aborts the uploads that are still open, whose parts the store would otherwise keep and bill.
     pub async fn abandon(mut self) {
         // A file that arrived after the clean-up would lie there until the next write.
-        tokio::time::timeout(CLOSING_GRACE, async { while self.closing.join_next().await.is_some() {} }).await.ok();
+        tokio::time::timeout(CLOSING_GRACE, async {
+            while self.closing.join_next().await.is_some() {}
+        })
+        .await
+        .ok();
         for file in self.open.into_values() {
             if let Sink::Remote(mut upload) = file.sink {
                 upload.abort().await.ok();
@@ -194,7 +249,8 @@ impl Sink {
             // Made at once: a creation still under way on another thread could outlive the clean-up after a cancel.
             Some(path) => Self::Local(std::fs::File::create_new(path)?.into()),
             None => Self::Remote(Box::new(
-                BufWriter::new(location.store.clone(), location.path.clone()).with_max_concurrency(4),
+                BufWriter::new(location.store.clone(), location.path.clone())
+                    .with_max_concurrency(4),
             )),
         })
     }

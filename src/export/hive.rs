@@ -19,7 +19,9 @@ const MAX_NAME_BYTES: usize = 255;
 const MAX_LISTINGS: usize = 20;
 
 /// The folder of a partition within its table, such as `pt=20230202/region=eu`.
-pub(crate) fn partition_name<'a>(values: impl IntoIterator<Item = (&'a FieldRef, &'a ScalarValue)>) -> Result<String> {
+pub(crate) fn partition_name<'a>(
+    values: impl IntoIterator<Item = (&'a FieldRef, &'a ScalarValue)>,
+) -> Result<String> {
     let folders = values.into_iter().map(|(field, value)| {
         let name = field.name();
         if field.data_type().is_nested() || matches!(field.data_type(), DataType::Binary | DataType::LargeBinary | DataType::BinaryView) {
@@ -73,7 +75,9 @@ pub(super) struct Folder {
 pub(super) fn is_data_name(name: &str, extension: &str) -> Option<bool> {
     match name.rsplit_once('.') {
         _ if is_hidden(name) => Some(false),
-        Some((_, own)) => Some(own.eq_ignore_ascii_case(extension) || extension == "parquet" && own == "parq"),
+        Some((_, own)) => {
+            Some(own.eq_ignore_ascii_case(extension) || extension == "parquet" && own == "parq")
+        }
         None => (extension != "parquet").then_some(false),
     }
 }
@@ -83,11 +87,18 @@ pub(super) async fn data_files(folder: &Location, extension: &str) -> Result<Vec
     let (mut listing, mut files) = (folder.store.list(Some(&folder.path)), Vec::new());
     while let Some(object) = listing.try_next().await? {
         // Spark and Hive do read a partition folder whose column starts with an underscore.
-        let hidden = folder.relative(&object.location).split('/').any(|name| is_hidden(name) && !name.contains('='));
-        let is_data = match is_data_name(object.location.filename().unwrap_or_default(), extension) {
+        let hidden = folder
+            .relative(&object.location)
+            .split('/')
+            .any(|name| is_hidden(name) && !name.contains('='));
+        let is_data = match is_data_name(object.location.filename().unwrap_or_default(), extension)
+        {
             _ if hidden => false,
             Some(is_data) => is_data,
-            None => object.size >= 12 && folder.store.get_range(&object.location, 0..4).await? == PARQUET_MAGIC[..],
+            None => {
+                object.size >= 12
+                    && folder.store.get_range(&object.location, 0..4).await? == PARQUET_MAGIC[..]
+            }
         };
         files.extend(is_data.then_some(object));
     }
@@ -96,12 +107,24 @@ pub(super) async fn data_files(folder: &Location, extension: &str) -> Result<Vec
 }
 
 /// The data files in `folder` itself whose names start with `prefix`. Other tools give theirs no extension, or `.txt`.
-pub(super) async fn prefixed_files(folder: &Location, prefix: &str, extension: &str) -> Result<Vec<ObjectMeta>> {
-    let mut files = folder.store.list_with_delimiter(Some(&folder.path)).await?.objects;
+pub(super) async fn prefixed_files(
+    folder: &Location,
+    prefix: &str,
+    extension: &str,
+) -> Result<Vec<ObjectMeta>> {
+    let mut files = folder
+        .store
+        .list_with_delimiter(Some(&folder.path))
+        .await?
+        .objects;
     files.retain(|file| {
-        let rest = file.location.filename().and_then(|name| name.strip_prefix(prefix));
+        let rest = file
+            .location
+            .filename()
+            .and_then(|name| name.strip_prefix(prefix));
         rest.is_some_and(|rest| {
-            rest.rsplit_once('.').is_none_or(|(_, own)| own == extension || own == "txt" && extension == "csv")
+            rest.rsplit_once('.')
+                .is_none_or(|(_, own)| own == extension || own == "txt" && extension == "csv")
         })
     });
     files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
@@ -109,9 +132,16 @@ pub(super) async fn prefixed_files(folder: &Location, prefix: &str, extension: &
 }
 
 /// A local folder that is exchanged during a listing may seem empty, so this lists until two listings agree.
-pub(super) async fn steady_data_files(folder: &Location, extension: &str) -> Result<Vec<ObjectMeta>> {
+pub(super) async fn steady_data_files(
+    folder: &Location,
+    extension: &str,
+) -> Result<Vec<ObjectMeta>> {
     let mut files = data_files(folder, extension).await;
-    for _ in 0..if folder.local.is_some() { MAX_LISTINGS } else { 0 } {
+    for _ in 0..if folder.local.is_some() {
+        MAX_LISTINGS
+    } else {
+        0
+    } {
         match (files, data_files(folder, extension).await) {
             (Ok(first), Ok(second)) if first == second => return Ok(second),
             (_, second) => files = second,
@@ -123,7 +153,10 @@ pub(super) async fn steady_data_files(folder: &Location, extension: &str) -> Res
 impl Folder {
     /// The folder of a data file within the table.
     pub fn partition_of<'a>(&self, file: &'a ObjectMeta) -> &'a str {
-        self.root.relative(&file.location).rsplit_once('/').map_or("", |(folder, _)| folder)
+        self.root
+            .relative(&file.location)
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder)
     }
 
     /// A file in the wrong place is an error: passing over it would lose its rows, or let them outlive an overwrite.
@@ -133,24 +166,46 @@ impl Folder {
             .split_terminator('/')
             .map(|folder| folder.split_once('=').unwrap_or_default())
             .collect();
-        let place =
-            || format!("{}/{}", self.root.to_string().trim_end_matches('/'), self.root.relative(&file.location));
-        if !folders.iter().map(|(name, _)| *name).eq(self.partitioned_by.iter().map(|field| field.name())) {
-            let layout: String = self.partitioned_by.iter().map(|field| format!("{}=.../", field.name())).collect();
+        let place = || {
+            format!(
+                "{}/{}",
+                self.root.to_string().trim_end_matches('/'),
+                self.root.relative(&file.location)
+            )
+        };
+        if !folders
+            .iter()
+            .map(|(name, _)| *name)
+            .eq(self.partitioned_by.iter().map(|field| field.name()))
+        {
+            let layout: String = self
+                .partitioned_by
+                .iter()
+                .map(|field| format!("{}=.../", field.name()))
+                .collect();
             refuse!(
                 "{} does not fit the layout {layout}*.{}; correct PARTITIONED BY, or use another folder",
                 place(),
                 self.extension
             );
         }
-        let values = folders.iter().zip(&self.partitioned_by).map(|((_, text), field)| match *text {
-            NULL_MARKER => ScalarValue::try_new_null(field.data_type()),
-            _ => ScalarValue::try_from_string(
-                percent_decode_str(text).decode_utf8().unwrap_or((*text).into()).into_owned(),
-                field.data_type(),
-            ),
-        });
-        values.collect::<Result<_, _>>().map_err(|cause| Error::from(cause).at(place()))
+        let values =
+            folders
+                .iter()
+                .zip(&self.partitioned_by)
+                .map(|((_, text), field)| match *text {
+                    NULL_MARKER => ScalarValue::try_new_null(field.data_type()),
+                    _ => ScalarValue::try_from_string(
+                        percent_decode_str(text)
+                            .decode_utf8()
+                            .unwrap_or((*text).into())
+                            .into_owned(),
+                        field.data_type(),
+                    ),
+                });
+        values
+            .collect::<Result<_, _>>()
+            .map_err(|cause| Error::from(cause).at(place()))
     }
 
     pub async fn existing(&self) -> Result<Existing> {
@@ -162,7 +217,9 @@ impl Folder {
         for files in files.chunk_by(|a, b| self.partition_of(a) == self.partition_of(b)) {
             let name = partition_name(self.partitioned_by.iter().zip(&self.values_of(&files[0])?))?;
             let partition = partitions.entry(name).or_default();
-            partition.spellings.push(self.partition_of(&files[0]).to_owned());
+            partition
+                .spellings
+                .push(self.partition_of(&files[0]).to_owned());
             partition.files.extend_from_slice(files);
         }
         Ok(Existing(partitions))
@@ -182,9 +239,16 @@ struct Partition {
 impl Existing {
     pub async fn of_file(file: &Location) -> Result<Self> {
         match file.store.head(&file.path).await {
-            Ok(meta) => {
-                Ok(Self([(String::new(), Partition { spellings: vec![String::new()], files: vec![meta] })].into()))
-            }
+            Ok(meta) => Ok(Self(
+                [(
+                    String::new(),
+                    Partition {
+                        spellings: vec![String::new()],
+                        files: vec![meta],
+                    },
+                )]
+                .into(),
+            )),
             Err(object_store::Error::NotFound { .. }) => Ok(Self(BTreeMap::new())),
             Err(cause) => Err(cause.into()),
         }
@@ -195,7 +259,9 @@ impl Existing {
     }
 
     pub fn files_of(&self, partition: &str) -> &[ObjectMeta] {
-        self.0.get(partition).map_or(&[], |partition| &partition.files)
+        self.0
+            .get(partition)
+            .map_or(&[], |partition| &partition.files)
     }
 
     pub fn files_except(&self, partitions: &HashSet<&str>) -> Vec<ObjectMeta> {
@@ -208,11 +274,18 @@ impl Existing {
 
     /// The folder that the partition already has, so that one value never gets two.
     pub fn spelling_of(&self, partition: &str) -> Result<String> {
-        match self.0.get(partition).map_or(&[][..], |existing| &existing.spellings) {
+        match self
+            .0
+            .get(partition)
+            .map_or(&[][..], |existing| &existing.spellings)
+        {
             [] => Ok(partition.to_owned()),
             [only] => Ok(only.clone()),
             several => {
-                refuse!("the folders {} stand for the same partition; move their files into one", several.join(" and "))
+                refuse!(
+                    "the folders {} stand for the same partition; move their files into one",
+                    several.join(" and ")
+                )
             }
         }
     }

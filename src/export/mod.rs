@@ -111,8 +111,14 @@ impl Export {
             Error::new(ErrorKind::Interrupted, "cancelled")
         });
         let outcome = async {
-            let root = if self.single_file { self.target.parent()? } else { self.target.clone() };
-            let swaps_root = !self.single_file && self.partitioned_by.is_empty() && self.options.file_prefix.is_none();
+            let root = if self.single_file {
+                self.target.parent()?
+            } else {
+                self.target.clone()
+            };
+            let swaps_root = !self.single_file
+                && self.partitioned_by.is_empty()
+                && self.options.file_prefix.is_none();
             let stage = tokio::select! {
                 biased;
                 stage = Stage::begin(root, swaps_root) => stage?,
@@ -136,7 +142,11 @@ impl Export {
     }
 
     fn explain(&self, error: Error) -> Error {
-        if error.kind() == ErrorKind::Storage { error.at(format!("writing {}", self.target)) } else { error }
+        if error.kind() == ErrorKind::Storage {
+            error.at(format!("writing {}", self.target))
+        } else {
+            error
+        }
     }
 
     fn folder(&self) -> Folder {
@@ -144,7 +154,11 @@ impl Export {
             root: self.target.clone(),
             extension: self.options.format.extension(),
             prefix: self.options.file_prefix.clone(),
-            partitioned_by: self.partitioned_by.iter().map(|column| column.field.clone()).collect(),
+            partitioned_by: self
+                .partitioned_by
+                .iter()
+                .map(|column| column.field.clone())
+                .collect(),
         }
     }
 
@@ -154,22 +168,39 @@ impl Export {
             match data_type {
                 DataType::Utf8View => DataType::Utf8,
                 DataType::BinaryView => DataType::Binary,
-                DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+                DataType::Timestamp(TimeUnit::Second, zone) => {
+                    DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+                }
                 DataType::Dictionary(_, values) => portable(values),
                 other => other.clone(),
             }
         }
-        let data = &input.fields()
-            [..input.fields().len() - self.partitioned_by.iter().filter(|column| column.fixed.is_none()).count()];
+        let data = &input.fields()[..input.fields().len()
+            - self
+                .partitioned_by
+                .iter()
+                .filter(|column| column.fixed.is_none())
+                .count()];
         let mut names = HashSet::new();
-        if let Some(repeated) = input.fields().iter().find(|field| !names.insert(field.name())) {
-            refuse!("two columns are called {}; rename one with AS", repeated.name());
+        if let Some(repeated) = input
+            .fields()
+            .iter()
+            .find(|field| !names.insert(field.name()))
+        {
+            refuse!(
+                "two columns are called {}; rename one with AS",
+                repeated.name()
+            );
         }
         if data.is_empty() {
             refuse!("every column is a partition column, which leaves none for the files");
         }
         let fields = data.iter().map(|field| {
-            field.as_ref().clone().with_data_type(map_leaves(field.data_type(), &portable)).with_nullable(true)
+            field
+                .as_ref()
+                .clone()
+                .with_data_type(map_leaves(field.data_type(), &portable))
+                .with_nullable(true)
         });
         Ok(Arc::new(Schema::new(fields.collect::<Fields>())))
     }
@@ -181,44 +212,95 @@ impl Export {
         files: &mut Files<'_>,
         input: impl FnOnce(PartWriter) -> F,
     ) -> Result<Staged> {
-        let fixed: Option<Vec<_>> = self.partitioned_by.iter().map(|column| column.fixed.clone()).collect();
+        let fixed: Option<Vec<_>> = self
+            .partitioned_by
+            .iter()
+            .map(|column| column.fixed.clone())
+            .collect();
         let named = fixed
-            .map(|values| partition_name(self.partitioned_by.iter().map(|column| &column.field).zip(&values)))
+            .map(|values| {
+                partition_name(
+                    self.partitioned_by
+                        .iter()
+                        .map(|column| &column.field)
+                        .zip(&values),
+                )
+            })
             .transpose()?;
         // What can be refused without the rows is refused before they are read.
         let at_start = self.existing(stage).await?;
         let (input, parts) = input(PartWriter::new(self, stage)?).await?;
         let schema = &self.file_schema(&input.schema())?;
         if named.is_some() || self.mode != Mode::Overwrite {
-            self.check_drift(&at_start, schema, named.iter().map(String::as_str).collect()).await?;
+            self.check_drift(
+                &at_start,
+                schema,
+                named.iter().map(String::as_str).collect(),
+            )
+            .await?;
         }
 
-        let staged_elsewhere = || parts.iter().flat_map(|part| &part.outputs).map(|output| output.name.as_str());
-        let named =
-            named.filter(|_| (self.mode != Mode::Append || self.single_file) && staged_elsewhere().next().is_none());
-        let (mut splitter, Tally { mut rows, mut all_null }) = self.split(input, schema.clone(), named, files).await?;
+        let staged_elsewhere = || {
+            parts
+                .iter()
+                .flat_map(|part| &part.outputs)
+                .map(|output| output.name.as_str())
+        };
+        let named = named.filter(|_| {
+            (self.mode != Mode::Append || self.single_file) && staged_elsewhere().next().is_none()
+        });
+        let (
+            mut splitter,
+            Tally {
+                mut rows,
+                mut all_null,
+            },
+        ) = self.split(input, schema.clone(), named, files).await?;
         for part in &parts {
             rows += part.tally.rows;
-            all_null.iter_mut().zip(&part.tally.all_null).for_each(|(all, there)| *all &= there);
+            all_null
+                .iter_mut()
+                .zip(&part.tally.all_null)
+                .for_each(|(all, there)| *all &= there);
         }
 
         // Before the last row group, with which the upload of a single file would complete.
-        let (existing, names) =
-            (self.existing(stage).await?, splitter.names().chain(staged_elsewhere()).collect::<HashSet<_>>());
+        let (existing, names) = (
+            self.existing(stage).await?,
+            splitter
+                .names()
+                .chain(staged_elsewhere())
+                .collect::<HashSet<_>>(),
+        );
         self.check_drift(&existing, schema, names.clone()).await?;
         let counts: Vec<_> = names
             .into_iter()
-            .map(|name| self.rows_to_replace(&existing, name, rows).map_ok(|old| (name.to_owned(), old)))
+            .map(|name| {
+                self.rows_to_replace(&existing, name, rows)
+                    .map_ok(|old| (name.to_owned(), old))
+            })
             .collect();
-        let old_rows: HashMap<_, _> = stream::iter(counts).buffer_unordered(16).try_collect().await?;
+        let old_rows: HashMap<_, _> = stream::iter(counts)
+            .buffer_unordered(16)
+            .try_collect()
+            .await?;
         files.write_from(&mut splitter).await?;
         if !parts.is_empty() {
             parts::check_arrived(stage, &parts).await?;
         }
-        let mut outputs =
-            parts::merge(files.finish().await?.into_iter().chain(parts.into_iter().flat_map(|part| part.outputs)));
+        let mut outputs = parts::merge(
+            files
+                .finish()
+                .await?
+                .into_iter()
+                .chain(parts.into_iter().flat_map(|part| part.outputs)),
+        );
 
-        let mut written = Written { location: self.target.to_string(), rows, ..Written::default() };
+        let mut written = Written {
+            location: self.target.to_string(),
+            rows,
+            ..Written::default()
+        };
         for output in &mut outputs {
             output.folder = existing.spelling_of(&output.name)?;
             written.files += output.files.len() as u64;
@@ -229,9 +311,19 @@ impl Export {
                 new_rows: output.rows,
             });
         }
-        let null_columns = schema.fields().iter().zip(all_null).filter(|(_, all_null)| *all_null && rows > 0);
-        written.null_columns = null_columns.map(|(field, _)| field.name().clone()).collect();
-        Ok(Staged { written, outputs, at_start })
+        let null_columns = schema
+            .fields()
+            .iter()
+            .zip(all_null)
+            .filter(|(_, all_null)| *all_null && rows > 0);
+        written.null_columns = null_columns
+            .map(|(field, _)| field.name().clone())
+            .collect();
+        Ok(Staged {
+            written,
+            outputs,
+            at_start,
+        })
     }
 
     /// Reads all of `input`. Each partition's last row group is left in the splitter.
@@ -242,7 +334,10 @@ impl Export {
         named: Option<String>,
         files: &mut Files<'_>,
     ) -> Result<(Splitter<'_>, Tally)> {
-        let mut tally = Tally { rows: 0, all_null: vec![true; schema.fields().len()] };
+        let mut tally = Tally {
+            rows: 0,
+            all_null: vec![true; schema.fields().len()],
+        };
         let mut splitter = Splitter::new(self, schema, &input.schema(), named)?;
         while let Some(batch) = input.try_next().await? {
             let columns = tally.all_null.iter_mut().zip(batch.columns());
@@ -256,13 +351,21 @@ impl Export {
     }
 
     /// Refuses to replace rows with none.
-    async fn rows_to_replace(&self, existing: &Existing, partition: &str, new_rows: u64) -> Result<Option<u64>> {
+    async fn rows_to_replace(
+        &self,
+        existing: &Existing,
+        partition: &str,
+        new_rows: u64,
+    ) -> Result<Option<u64>> {
         if self.mode != Mode::Overwrite {
             return Ok(None);
         }
         let files = existing.files_of(partition);
         let old_rows = drift::count_rows(&self.target, files, self.options.format).await;
-        if new_rows == 0 && old_rows.map_or(!files.is_empty(), |rows| rows > 0) && !self.allow_empty_overwrite {
+        if new_rows == 0
+            && old_rows.map_or(!files.is_empty(), |rows| rows > 0)
+            && !self.allow_empty_overwrite
+        {
             refuse!(
                 "the query gave no rows, which would wipe those of {}; nothing was changed. To allow it: SET dfmongo.allow_empty_overwrite = true",
                 self.target.join(partition)?
@@ -292,7 +395,12 @@ impl Export {
         }
     }
 
-    async fn check_drift(&self, existing: &Existing, schema: &Schema, mut replaced: HashSet<&str>) -> Result<()> {
+    async fn check_drift(
+        &self,
+        existing: &Existing,
+        schema: &Schema,
+        mut replaced: HashSet<&str>,
+    ) -> Result<()> {
         replaced.retain(|_| self.mode == Mode::Overwrite);
         if self.options.format != Format::Parquet {
             return Ok(());
@@ -300,7 +408,15 @@ impl Export {
         drift::check(&self.target, existing.files_except(&replaced), schema).await
     }
 
-    async fn publish(&self, stage: Stage, Staged { written, outputs, at_start }: Staged) -> Result<Written> {
+    async fn publish(
+        &self,
+        stage: Stage,
+        Staged {
+            written,
+            outputs,
+            at_start,
+        }: Staged,
+    ) -> Result<Written> {
         if self.single_file {
             let published = stage.publish_file(&self.target, self.mode).await;
             stage.discard().await;
@@ -313,8 +429,13 @@ impl Export {
                 return Ok(());
             }
             match self.folder().existing().await? {
-                now if self.mode == Mode::Create && !now.is_empty() => Err(already_there(&self.target)),
-                now if outputs.iter().any(|output| now.files_of(&output.name) != at_start.files_of(&output.name)) => {
+                now if self.mode == Mode::Create && !now.is_empty() => {
+                    Err(already_there(&self.target))
+                }
+                now if outputs.iter().any(|output| {
+                    now.files_of(&output.name) != at_start.files_of(&output.name)
+                }) =>
+                {
                     refuse!(
                         "another write changed {} while this statement was reading it; nothing was changed, so run it again",
                         self.target
@@ -323,10 +444,14 @@ impl Export {
                 _ => Ok(()),
             }
         };
-        commit::commit(stage, journal, still_allowed).await.map(|()| written)
+        commit::commit(stage, journal, still_allowed)
+            .await
+            .map(|()| written)
     }
 }
 
 fn already_there(target: &Location) -> Error {
-    Error::invalid(format!("{target} already holds data; add OPTIONS (mode 'overwrite') or OPTIONS (mode 'append')"))
+    Error::invalid(format!(
+        "{target} already holds data; add OPTIONS (mode 'overwrite') or OPTIONS (mode 'append')"
+    ))
 }

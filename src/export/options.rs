@@ -7,8 +7,15 @@ use crate::text::{CsvStyle, TextFormat};
 
 pub(crate) const WRITE_OPTIONS: [&str; 3] = ["compression", "file_size", "row_group_size"];
 /// Further options of `COPY`.
-pub(crate) const COPY_OPTIONS: [&str; 7] =
-    ["file_prefix", "header", "has_header", "delimiter", "null_value", "quoting", "timestamp_format"];
+pub(crate) const COPY_OPTIONS: [&str; 7] = [
+    "file_prefix",
+    "header",
+    "has_header",
+    "delimiter",
+    "null_value",
+    "quoting",
+    "timestamp_format",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Format {
@@ -18,8 +25,15 @@ pub(crate) enum Format {
 
 impl Format {
     pub fn parse(name: &str) -> Result<Self> {
-        let (csv, json) =
-            (|delimiter| Self::Text(TextFormat::Csv { delimiter, header: true }), Self::Text(TextFormat::JsonLines));
+        let (csv, json) = (
+            |delimiter| {
+                Self::Text(TextFormat::Csv {
+                    delimiter,
+                    header: true,
+                })
+            },
+            Self::Text(TextFormat::JsonLines),
+        );
         choose(
             "format",
             name,
@@ -78,7 +92,9 @@ impl WriteOptions {
         };
         match (key, &mut self.format) {
             ("compression", Format::Parquet) => self.compression = compression(value)?,
-            ("row_group_size", Format::Parquet) => self.row_group_rows = positive(value.trim().parse().ok())? as usize,
+            ("row_group_size", Format::Parquet) => {
+                self.row_group_rows = positive(value.trim().parse().ok())? as usize
+            }
             ("file_size", _) => self.file_bytes = positive(Some(parse_size(value)?))?,
             ("header" | "has_header", Format::Text(TextFormat::Csv { header, .. })) => {
                 *header = choose("value", value, &[("true", true), ("false", false)])?
@@ -87,20 +103,29 @@ impl WriteOptions {
                 *delimiter = match value.as_bytes() {
                     b"\\t" => b'\t',
                     [byte] if !b"\"\r\n".contains(byte) => *byte,
-                    _ => refuse!("a delimiter is one ASCII character, and not a quote or a line break"),
+                    _ => refuse!(
+                        "a delimiter is one ASCII character, and not a quote or a line break"
+                    ),
                 }
             }
-            ("null_value", Format::Text(TextFormat::Csv { .. })) => self.csv.null = value.to_owned(),
+            ("null_value", Format::Text(TextFormat::Csv { .. })) => {
+                self.csv.null = value.to_owned()
+            }
             ("quoting", Format::Text(TextFormat::Csv { .. })) => {
-                self.csv.minimal_quoting = choose("value", value, &[("csv", false), ("minimal", true)])?
+                self.csv.minimal_quoting =
+                    choose("value", value, &[("csv", false), ("minimal", true)])?
             }
             ("timestamp_format", Format::Text(TextFormat::Csv { .. })) => {
-                chrono::format::StrftimeItems::new(value).parse().map_err(Error::invalid)?;
+                chrono::format::StrftimeItems::new(value)
+                    .parse()
+                    .map_err(Error::invalid)?;
                 self.csv.timestamp_format = Some(value.to_owned());
             }
             ("file_prefix", _) if is_prefix(value) => self.file_prefix = Some(value.to_owned()),
             ("file_prefix", _) => {
-                refuse!("a file's name takes 1 to 150 bytes, with no slash, and no _ or . at its start")
+                refuse!(
+                    "a file's name takes 1 to 150 bytes, with no slash, and no _ or . at its start"
+                )
             }
             (_, format) => refuse!("it does not apply to {} files", format.extension()),
         }
@@ -128,18 +153,23 @@ fn compression(value: &str) -> Result<Compression> {
         ("none", Compression::UNCOMPRESSED),
         ("uncompressed", Compression::UNCOMPRESSED),
     ];
-    choose("compression", value, &codecs).map_err(|error| error.advise("A level goes in brackets, as in zstd(3)"))
+    choose("compression", value, &codecs)
+        .map_err(|error| error.advise("A level goes in brackets, as in zstd(3)"))
 }
 
 /// Reads a size such as `512MB`, `1.5G` or `4096`, as bytes. Units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let power = ["", "k", "m", "g", "t"]
-        .iter()
-        .position(|prefix| ["", "b", "ib"].iter().any(|suffix| unit == format!("{prefix}{suffix}")));
+    let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
+        ["", "b", "ib"]
+            .iter()
+            .any(|suffix| unit == format!("{prefix}{suffix}"))
+    });
     match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number >= 0.0 => Ok((number * 1024_f64.powi(power as i32)) as u64),
+        (Ok(number), Some(power)) if number >= 0.0 => {
+            Ok((number * 1024_f64.powi(power as i32)) as u64)
+        }
         _ => refuse!("'{text}' is not a size such as 512MB or 2GB"),
     }
 }

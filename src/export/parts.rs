@@ -36,11 +36,16 @@ pub(crate) struct Part {
 
 impl PartWriter {
     pub(super) fn new(export: &Export, stage: &Stage) -> Result<Self> {
-        let column = |column: &PartitionColumn| wire::from_value(&column.field, column.fixed.as_ref());
+        let column =
+            |column: &PartitionColumn| wire::from_value(&column.field, column.fixed.as_ref());
         Ok(Self {
             target: export.target.absolute(),
             stage: stage.id.clone(),
-            partitioned_by: export.partitioned_by.iter().map(column).collect::<Result<_>>()?,
+            partitioned_by: export
+                .partitioned_by
+                .iter()
+                .map(column)
+                .collect::<Result<_>>()?,
             format: export.options.format,
             options: export.options.given.clone(),
         })
@@ -57,27 +62,54 @@ impl PartWriter {
     }
 
     /// Stages `rows`, and gives the receipt that the session needs to publish them.
-    pub async fn write(&self, rows: SendableRecordBatchStream, runtime: &RuntimeEnv) -> Result<Vec<u8>> {
+    pub async fn write(
+        &self,
+        rows: SendableRecordBatchStream,
+        runtime: &RuntimeEnv,
+    ) -> Result<Vec<u8>> {
         if !is_id(&self.stage) {
             refuse!("the plan names no stage");
         }
         let mut options = WriteOptions::new(self.format);
-        self.options.iter().try_for_each(|(key, value)| options.set(key, value))?;
-        let column = |bytes| wire::to_value(bytes).map(|(field, fixed)| PartitionColumn { field, fixed });
+        self.options
+            .iter()
+            .try_for_each(|(key, value)| options.set(key, value))?;
+        let column =
+            |bytes| wire::to_value(bytes).map(|(field, fixed)| PartitionColumn { field, fixed });
         let export = Export {
-            partitioned_by: self.partitioned_by.iter().map(column).collect::<Result<_>>()?,
-            ..Export::new(Location::parse(&self.target, runtime)?, Mode::Append, options)
+            partitioned_by: self
+                .partitioned_by
+                .iter()
+                .map(column)
+                .collect::<Result<_>>()?,
+            ..Export::new(
+                Location::parse(&self.target, runtime)?,
+                Mode::Append,
+                options,
+            )
         };
-        if export.target.local.as_ref().is_some_and(|folder| !folder.exists()) {
+        if export
+            .target
+            .local
+            .as_ref()
+            .is_some_and(|folder| !folder.exists())
+        {
             return Err(not_shared(&export.target));
         }
-        let mut files =
-            Files::new(&export, &export.target, &self.stage, uuid::Uuid::new_v4().as_u64_pair().1 as usize >> 2);
+        let mut files = Files::new(
+            &export,
+            &export.target,
+            &self.stage,
+            uuid::Uuid::new_v4().as_u64_pair().1 as usize >> 2,
+        );
         let staged = async {
             let schema = export.file_schema(&rows.schema())?;
             let (mut splitter, tally) = export.split(rows, schema, None, &mut files).await?;
             files.write_from(&mut splitter).await?;
-            wire::encode(&Part { tally, outputs: files.finish().await? })
+            wire::encode(&Part {
+                tally,
+                outputs: files.finish().await?,
+            })
         };
         let receipt = staged.await;
         files.abandon().await;
@@ -88,14 +120,20 @@ impl PartWriter {
 fn not_shared(target: &Location) -> Error {
     Error::new(
         ErrorKind::Storage,
-        format!("{target} is not the same folder for every process; use an object store or a shared disk"),
+        format!(
+            "{target} is not the same folder for every process; use an object store or a shared disk"
+        ),
     )
 }
 
 /// A journal that named a file which is not there could never be finished.
 pub(super) async fn check_arrived(stage: &Stage, parts: &[Part]) -> Result<()> {
     let arrived = stage.own_files().await?;
-    for number in parts.iter().flat_map(|part| &part.outputs).flat_map(|output| &output.files) {
+    for number in parts
+        .iter()
+        .flat_map(|part| &part.outputs)
+        .flat_map(|output| &output.files)
+    {
         if !arrived.contains(&stage.file(*number)?.path) {
             return Err(not_shared(&stage.root));
         }
@@ -107,8 +145,10 @@ pub(super) async fn check_arrived(stage: &Stage, parts: &[Part]) -> Result<()> {
 pub(super) fn merge(outputs: impl IntoIterator<Item = Output>) -> Vec<Output> {
     let mut merged = BTreeMap::<String, Output>::new();
     for output in outputs {
-        let all =
-            merged.entry(output.name.clone()).or_insert_with(|| Output { name: output.name, ..Output::default() });
+        let all = merged.entry(output.name.clone()).or_insert_with(|| Output {
+            name: output.name,
+            ..Output::default()
+        });
         all.files.extend(output.files);
         (all.rows, all.bytes) = (all.rows + output.rows, all.bytes + output.bytes);
     }

@@ -69,15 +69,27 @@ fn size_of(batch: &RecordBatch) -> usize {
 
 impl<'a> Splitter<'a> {
     /// The partition `named` gets a row group even if it gets no rows.
-    pub fn new(export: &'a Export, schema: SchemaRef, input: &Schema, named: Option<String>) -> Result<Self> {
-        let keys =
-            input.fields()[schema.fields().len()..].iter().map(|field| SortField::new(field.data_type().clone()));
+    pub fn new(
+        export: &'a Export,
+        schema: SchemaRef,
+        input: &Schema,
+        named: Option<String>,
+    ) -> Result<Self> {
+        let keys = input.fields()[schema.fields().len()..]
+            .iter()
+            .map(|field| SortField::new(field.data_type().clone()));
         Ok(Self {
             columns: &export.partitioned_by,
             row_group_rows: export.options.row_group_rows,
             keys: RowConverter::new(keys.collect())?,
             index: named.iter().map(|_| (Box::default(), 0)).collect(),
-            partitions: named.into_iter().map(|name| Partition { name, ..Partition::default() }).collect(),
+            partitions: named
+                .into_iter()
+                .map(|name| Partition {
+                    name,
+                    ..Partition::default()
+                })
+                .collect(),
             schema,
             mixed: Vec::new(),
             mixed_bytes: 0,
@@ -88,7 +100,9 @@ impl<'a> Splitter<'a> {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.partitions.iter().map(|partition| partition.name.as_str())
+        self.partitions
+            .iter()
+            .map(|partition| partition.name.as_str())
     }
 
     pub fn name_of(&self, partition: usize) -> &str {
@@ -122,20 +136,36 @@ impl<'a> Splitter<'a> {
             .collect::<Result<Vec<_>>>()?;
         // Rows that come in the order of their partitions need no sorting.
         let runs = || partitions.chunk_by(usize::eq);
-        if runs().nth(MAX_RUNS).is_none() && runs().all(|run| self.partitions[run[0]].unsorted.is_empty()) {
+        if runs().nth(MAX_RUNS).is_none()
+            && runs().all(|run| self.partitions[run[0]].unsorted.is_empty())
+        {
             return runs()
-                .try_fold(0, |start, run| self.add(run[0], data.slice(start, run.len())).map(|()| start + run.len()))
+                .try_fold(0, |start, run| {
+                    self.add(run[0], data.slice(start, run.len()))
+                        .map(|()| start + run.len())
+                })
                 .map(drop);
         }
         for (row, partition) in partitions.iter().enumerate() {
-            self.partitions[*partition].unsorted.push((self.mixed.len(), row));
+            self.partitions[*partition]
+                .unsorted
+                .push((self.mixed.len(), row));
         }
         self.mixed_bytes += size_of(&data) + 16 * data.num_rows();
         self.mixed.push(data);
-        if self.mixed_bytes >= MIXED_BYTES { self.sort_mixed() } else { Ok(()) }
+        if self.mixed_bytes >= MIXED_BYTES {
+            self.sort_mixed()
+        } else {
+            Ok(())
+        }
     }
 
-    fn partition_of(&mut self, key: &[u8], keys: &[arrow::array::ArrayRef], row: usize) -> Result<usize> {
+    fn partition_of(
+        &mut self,
+        key: &[u8],
+        keys: &[arrow::array::ArrayRef],
+        row: usize,
+    ) -> Result<usize> {
         if let Some(partition) = self.index.get(key) {
             return Ok(*partition);
         }
@@ -144,7 +174,9 @@ impl<'a> Splitter<'a> {
                 "the rows fall into more than {MAX_PARTITIONS} partitions; partition by a column with fewer values"
             );
         }
-        let mut dynamic = keys.iter().map(|array| ScalarValue::try_from_array(array, row));
+        let mut dynamic = keys
+            .iter()
+            .map(|array| ScalarValue::try_from_array(array, row));
         let values = self
             .columns
             .iter()
@@ -152,10 +184,19 @@ impl<'a> Splitter<'a> {
             .collect::<Result<Vec<_>, _>>()?;
         let name = partition_name(self.columns.iter().map(|column| &column.field).zip(&values))?;
         // Floats have several NaNs, and one name for them all.
-        let same_name =
-            name.contains("NaN").then(|| self.partitions.iter().position(|partition| partition.name == name)).flatten();
+        let same_name = name
+            .contains("NaN")
+            .then(|| {
+                self.partitions
+                    .iter()
+                    .position(|partition| partition.name == name)
+            })
+            .flatten();
         let partition = same_name.unwrap_or_else(|| {
-            self.partitions.push(Partition { name, ..Partition::default() });
+            self.partitions.push(Partition {
+                name,
+                ..Partition::default()
+            });
             self.partitions.len() - 1
         });
         self.index.insert(key.into(), partition);
@@ -179,9 +220,14 @@ impl<'a> Splitter<'a> {
         while start < batch.num_rows() {
             let partition = &mut self.partitions[index];
             let rows = (batch.num_rows() - start).min(self.row_group_rows - partition.rows);
-            partition.pieces.push(Piece::InMemory(batch.slice(start, rows)));
-            (partition.rows, partition.bytes, start) =
-                (partition.rows + rows, partition.bytes + rows * bytes_per_row, start + rows);
+            partition
+                .pieces
+                .push(Piece::InMemory(batch.slice(start, rows)));
+            (partition.rows, partition.bytes, start) = (
+                partition.rows + rows,
+                partition.bytes + rows * bytes_per_row,
+                start + rows,
+            );
             self.waiting_bytes += size_of(&batch);
             if partition.rows == self.row_group_rows || partition.bytes >= ROW_GROUP_BYTES {
                 self.seal(index, false);
@@ -191,7 +237,10 @@ impl<'a> Splitter<'a> {
             return Ok(());
         }
         match (0..self.partitions.len()).max_by_key(|index| self.partitions[*index].bytes) {
-            Some(largest) if self.partitions[largest].bytes >= FAIR_ROW_GROUP_BYTES && self.spill.is_none() => {
+            Some(largest)
+                if self.partitions[largest].bytes >= FAIR_ROW_GROUP_BYTES
+                    && self.spill.is_none() =>
+            {
                 self.seal(largest, false)
             }
             _ => self.spill()?,
@@ -205,35 +254,56 @@ impl<'a> Splitter<'a> {
         self.waiting_bytes -= partition
             .pieces
             .iter()
-            .map(|piece| if let Piece::InMemory(batch) = piece { size_of(batch) } else { 0 })
+            .map(|piece| {
+                if let Piece::InMemory(batch) = piece {
+                    size_of(batch)
+                } else {
+                    0
+                }
+            })
             .sum::<usize>();
-        self.full.push_back((index, std::mem::take(&mut partition.pieces), last));
+        self.full
+            .push_back((index, std::mem::take(&mut partition.pieces), last));
     }
 
     /// Moves all waiting rows to a temporary file that has no name, and so goes with the process.
     fn spill(&mut self) -> Result<()> {
         let file = match &mut self.spill {
             Some(file) => file,
-            none => none.insert(
-                tempfile::tempfile()
-                    .map_err(|cause| crate::Error::from(cause).at("the temporary folder (set TMPDIR)"))?,
-            ),
+            none => none.insert(tempfile::tempfile().map_err(|cause| {
+                crate::Error::from(cause).at("the temporary folder (set TMPDIR)")
+            })?),
         };
         let (mut offset, mut bytes) = (file.seek(SeekFrom::End(0))?, Vec::new());
-        for pieces in self.partitions.iter_mut().map(|partition| &mut partition.pieces) {
-            let on_disk = pieces.iter().take_while(|piece| matches!(piece, Piece::Spilled { .. })).count();
+        for pieces in self
+            .partitions
+            .iter_mut()
+            .map(|partition| &mut partition.pieces)
+        {
+            let on_disk = pieces
+                .iter()
+                .take_while(|piece| matches!(piece, Piece::Spilled { .. }))
+                .count();
             if on_disk == pieces.len() {
                 continue;
             }
             bytes.clear();
             let mut writer = StreamWriter::try_new(&mut bytes, &self.schema)?;
-            pieces
-                .drain(on_disk..)
-                .try_for_each(|piece| if let Piece::InMemory(batch) = piece { writer.write(&batch) } else { Ok(()) })?;
+            pieces.drain(on_disk..).try_for_each(|piece| {
+                if let Piece::InMemory(batch) = piece {
+                    writer.write(&batch)
+                } else {
+                    Ok(())
+                }
+            })?;
             writer.finish()?;
-            file.write_all(&bytes)
-                .map_err(|cause| crate::Error::from(cause).at("the temporary folder (set TMPDIR)"))?;
-            pieces.push(Piece::Spilled { offset, length: bytes.len() as u64 });
+            file.write_all(&bytes).map_err(|cause| {
+                crate::Error::from(cause).at("the temporary folder (set TMPDIR)")
+            })?;
+            pieces.push(Piece::Spilled {
+                offset,
+                length: bytes.len() as u64,
+            });
             offset += bytes.len() as u64;
         }
         self.waiting_bytes = 0;
@@ -248,7 +318,9 @@ impl<'a> Splitter<'a> {
     }
 
     pub fn next_row_group(&mut self) -> Result<Option<RowGroup>> {
-        let Some((partition, pieces, last)) = self.full.pop_front() else { return Ok(None) };
+        let Some((partition, pieces, last)) = self.full.pop_front() else {
+            return Ok(None);
+        };
         let mut batches = Vec::new();
         for piece in pieces {
             match (piece, &mut self.spill) {
@@ -261,6 +333,10 @@ impl<'a> Splitter<'a> {
                 (Piece::Spilled { .. }, None) => {}
             }
         }
-        Ok(Some(RowGroup { partition, batches, last }))
+        Ok(Some(RowGroup {
+            partition,
+            batches,
+            last,
+        }))
     }
 }

@@ -39,16 +39,31 @@ impl Stage {
         // Only another writer's sweep, in the instant before the lock is taken, can make this fail.
         for _ in 0..3 {
             let id = uuid::Uuid::new_v4().simple().to_string();
-            if let Some(lease) = Lease::try_take(root.join(&format!("{PREFIX}{id}.lock"))?, None).await? {
-                return Ok(Self { root, id, lease, made_root, folder_locks: folder_locks.into() });
+            if let Some(lease) =
+                Lease::try_take(root.join(&format!("{PREFIX}{id}.lock"))?, None).await?
+            {
+                return Ok(Self {
+                    root,
+                    id,
+                    lease,
+                    made_root,
+                    folder_locks: folder_locks.into(),
+                });
             }
         }
-        Err(Error::new(ErrorKind::Storage, "the lock file cannot be made"))
+        Err(Error::new(
+            ErrorKind::Storage,
+            "the lock file cannot be made",
+        ))
     }
 
     /// The stage of another write, if that write is dead.
     pub async fn take_over(&self, id: &str) -> Result<Option<Self>> {
-        let lease = Lease::try_take(self.root.join(&format!("{PREFIX}{id}.lock"))?, Some(&self.lease)).await?;
+        let lease = Lease::try_take(
+            self.root.join(&format!("{PREFIX}{id}.lock"))?,
+            Some(&self.lease),
+        )
+        .await?;
         Ok(lease.map(|lease| Self {
             root: self.root.clone(),
             id: id.to_owned(),
@@ -63,7 +78,13 @@ impl Stage {
     }
 
     pub async fn own_files(&self) -> Result<BTreeSet<Path>> {
-        Ok(self.all_files().await?.into_iter().filter(|(id, _)| *id == self.id).map(|(_, path)| path).collect())
+        Ok(self
+            .all_files()
+            .await?
+            .into_iter()
+            .filter(|(id, _)| *id == self.id)
+            .map(|(_, path)| path)
+            .collect())
     }
 
     /// A name for something else of this write's that is hidden and temporary.
@@ -73,19 +94,40 @@ impl Stage {
 
     /// The files of all writes, with their ids.
     async fn all_files(&self) -> Result<Vec<(String, Path)>> {
-        let objects = self.root.store.list_with_delimiter(Some(&self.root.path)).await?.objects;
+        let objects = self
+            .root
+            .store
+            .list_with_delimiter(Some(&self.root.path))
+            .await?
+            .objects;
         let id_of = |path: &Path| {
-            Some(path.filename()?.strip_prefix(PREFIX)?.get(..ID_LENGTH).filter(|id| is_id(id))?.to_owned())
+            Some(
+                path.filename()?
+                    .strip_prefix(PREFIX)?
+                    .get(..ID_LENGTH)
+                    .filter(|id| is_id(id))?
+                    .to_owned(),
+            )
         };
-        Ok(objects.into_iter().filter_map(|object| Some((id_of(&object.location)?, object.location))).collect())
+        Ok(objects
+            .into_iter()
+            .filter_map(|object| Some((id_of(&object.location)?, object.location)))
+            .collect())
     }
 
     /// Removes what dead writes have left.
     pub async fn sweep(&self) -> Result<()> {
-        let others: BTreeSet<_> =
-            self.all_files().await?.into_iter().map(|(id, _)| id).filter(|id| *id != self.id).collect();
+        let others: BTreeSet<_> = self
+            .all_files()
+            .await?
+            .into_iter()
+            .map(|(id, _)| id)
+            .filter(|id| *id != self.id)
+            .collect();
         for id in others {
-            let Some(dead) = self.take_over(&id).await? else { continue };
+            let Some(dead) = self.take_over(&id).await? else {
+                continue;
+            };
             // It may have died after it wrote its journal, and then its files are still needed.
             match commit::pending(&self.root).await? {
                 Some(journal) if journal.id == id => dead.lease.release().await,
@@ -98,8 +140,15 @@ impl Stage {
     /// Removes this write's files. What cannot be removed now is swept by the next write.
     pub async fn discard(self) {
         let files = self.own_files().await.unwrap_or_default().into_iter();
-        let own: Vec<_> = files.filter(|path| path.extension() != Some("lock")).map(Ok).collect();
-        self.root.store.delete_stream(stream::iter(own).boxed()).count().await;
+        let own: Vec<_> = files
+            .filter(|path| path.extension() != Some("lock"))
+            .map(Ok)
+            .collect();
+        self.root
+            .store
+            .delete_stream(stream::iter(own).boxed())
+            .count()
+            .await;
         self.lease.release().await;
         if let Some(path) = self.root.local.filter(|_| self.made_root) {
             std::fs::remove_dir(path).ok();
@@ -108,7 +157,9 @@ impl Stage {
 
     /// Gives the one staged file its name, in one step.
     pub async fn publish_file(&self, target: &Location, mode: Mode) -> Result<()> {
-        let (Some(staged), Some(path), Some(folder)) = (self.file(0)?.local, &target.local, &self.root.local) else {
+        let (Some(staged), Some(path), Some(folder)) =
+            (self.file(0)?.local, &target.local, &self.root.local)
+        else {
             return Ok(());
         };
         // A link fails if another writer was quicker. Some file systems have none.

@@ -19,9 +19,18 @@ pub(super) async fn lock_folder(folder: &Path, alone: bool) -> io::Result<File> 
         fs::create_dir_all(folder)?;
         let file = File::open(folder)?;
         // A file system that cannot lock folders cannot exchange them either.
-        let busy =
-            matches!(if alone { file.try_lock() } else { file.try_lock_shared() }, Err(TryLockError::WouldBlock));
-        if !busy && fs::metadata(folder).is_ok_and(|now| file.metadata().is_ok_and(|locked| same_file(&now, &locked))) {
+        let busy = matches!(
+            if alone {
+                file.try_lock()
+            } else {
+                file.try_lock_shared()
+            },
+            Err(TryLockError::WouldBlock)
+        );
+        if !busy
+            && fs::metadata(folder)
+                .is_ok_and(|now| file.metadata().is_ok_and(|locked| same_file(&now, &locked)))
+        {
             return Ok(file);
         }
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
@@ -37,7 +46,9 @@ fn same_file(a: &fs::Metadata, b: &fs::Metadata) -> bool {
 
 /// Can be repeated after a crash at any point. Gives the lock of the table's new folder, if that was exchanged.
 pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Result<Option<File>> {
-    let Some(folder) = change.folder.local.as_deref() else { return Ok(None) };
+    let Some(folder) = change.folder.local.as_deref() else {
+        return Ok(None);
+    };
     // A partition may be a link to a folder elsewhere.
     let folder = &*fs::create_dir_all(folder).and_then(|()| folder.canonicalize())?;
     let spares: Vec<_> = root
@@ -49,7 +60,8 @@ pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Res
     let arrived = |name: &String| folder.join(name).exists();
     let mut lock = None;
     // The exchange would take the working directory from under this process.
-    let in_use = change.shared || std::env::current_dir().is_ok_and(|current| current.starts_with(folder));
+    let in_use =
+        change.shared || std::env::current_dir().is_ok_and(|current| current.starts_with(folder));
     let one_step_anyway = change.added.len() == 1 && change.removed.is_empty();
     if !in_use && !one_step_anyway && !change.added.iter().any(|(_, name)| arrived(name)) {
         for spare in &spares {
@@ -67,8 +79,14 @@ pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Res
     for name in &change.removed {
         remove_if_there(fs::remove_file(folder.join(name)))?;
     }
-    File::options().create(true).append(true).open(folder.join(SUCCESS))?;
-    spares.iter().filter(|spare| spare.exists()).try_for_each(|spare| clear_spare(spare, folder, change))?;
+    File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join(SUCCESS))?;
+    spares
+        .iter()
+        .filter(|spare| spare.exists())
+        .try_for_each(|spare| clear_spare(spare, folder, change))?;
     Ok(lock)
 }
 
@@ -86,7 +104,10 @@ fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<File> {
     for (staged, name) in &change.added {
         fs::hard_link(staged.local.as_deref().unwrap_or(folder), spare.join(name))?;
     }
-    File::options().create(true).append(true).open(spare.join(SUCCESS))?;
+    File::options()
+        .create(true)
+        .append(true)
+        .open(spare.join(SUCCESS))?;
     let locked = File::open(spare)?;
     locked.sync_all().and_then(|()| locked.lock())?;
     rename(spare, folder, Rename::Exchange).map(|()| locked)
@@ -96,15 +117,25 @@ fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<File> {
 fn clear_spare(spare: &Path, folder: &Path, change: &Change) -> io::Result<()> {
     for entry in fs::read_dir(spare)? {
         let entry = entry?;
-        let (name, metadata, back) = (entry.file_name(), entry.metadata()?, folder.join(entry.file_name()));
+        let (name, metadata, back) = (
+            entry.file_name(),
+            entry.metadata()?,
+            folder.join(entry.file_name()),
+        );
         let is_parquet = || {
             let mut start = [0; 4];
-            File::open(entry.path()).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == PARQUET_MAGIC
+            File::open(entry.path())
+                .and_then(|mut file| file.read_exact(&mut start))
+                .is_ok()
+                && start == PARQUET_MAGIC
         };
         let replaced = change.replaces.as_ref().is_some_and(|extension| {
-            !metadata.is_dir() && is_data_name(&name.to_string_lossy(), extension).unwrap_or_else(is_parquet)
+            !metadata.is_dir()
+                && is_data_name(&name.to_string_lossy(), extension).unwrap_or_else(is_parquet)
         });
-        if !replaced && !fs::symlink_metadata(&back).is_ok_and(|linked| same_file(&linked, &metadata)) {
+        if !replaced
+            && !fs::symlink_metadata(&back).is_ok_and(|linked| same_file(&linked, &metadata))
+        {
             fs::rename(entry.path(), back)?;
         }
     }
@@ -112,7 +143,13 @@ fn clear_spare(spare: &Path, folder: &Path, change: &Change) -> io::Result<()> {
 }
 
 fn remove_if_there(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+    outcome.or_else(|cause| {
+        if cause.kind() == ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(cause)
+        }
+    })
 }
 
 fn copy_ownership(from: &Path, to: &Path) -> io::Result<()> {
@@ -121,7 +158,9 @@ fn copy_ownership(from: &Path, to: &Path) -> io::Result<()> {
     {
         use std::os::unix::fs::{MetadataExt, chown};
         // Only root may give a folder away, but a member may set its group.
-        chown(to, Some(metadata.uid()), Some(metadata.gid())).or_else(|_| chown(to, None, Some(metadata.gid()))).ok();
+        chown(to, Some(metadata.uid()), Some(metadata.gid()))
+            .or_else(|_| chown(to, None, Some(metadata.gid())))
+            .ok();
     }
     fs::set_permissions(to, metadata.permissions())
 }
@@ -155,11 +194,22 @@ fn rename(_: &Path, _: &Path, _: Rename) -> io::Result<()> {
 
 /// Makes a folder's entries survive a power cut.
 pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
 }
 
 /// Syncs each partition and the folders above it, once.
-pub(super) fn sync_all<'a>(root: &Path, partitions: impl Iterator<Item = &'a str>) -> io::Result<()> {
-    let folders: BTreeSet<_> = partitions.flat_map(|partition| Path::new(partition).ancestors()).collect();
-    folders.into_iter().try_for_each(|folder| sync_folder(&root.join(folder)))
+pub(super) fn sync_all<'a>(
+    root: &Path,
+    partitions: impl Iterator<Item = &'a str>,
+) -> io::Result<()> {
+    let folders: BTreeSet<_> = partitions
+        .flat_map(|partition| Path::new(partition).ancestors())
+        .collect();
+    folders
+        .into_iter()
+        .try_for_each(|folder| sync_folder(&root.join(folder)))
 }

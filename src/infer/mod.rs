@@ -50,7 +50,11 @@ struct Numbers {
 impl Numbers {
     #[inline]
     fn see_double(&mut self, double: f64) {
-        let size = if double.is_nan() { f64::INFINITY } else { double.abs() };
+        let size = if double.is_nan() {
+            f64::INFINITY
+        } else {
+            double.abs()
+        };
         self.largest_double = self.largest_double.max(size);
         // Printing a double is slow. It cannot raise the scale if it has no 18th digit there, or reads back from it.
         let power = crate::raw::decimal::POWERS_OF_TEN[self.scale.min(38) as usize] as f64;
@@ -67,9 +71,14 @@ impl Numbers {
     }
 
     fn see_decimal(&mut self, decimal: Result<Decimal, f64>) {
-        let (whole_digits, scale) =
-            decimal.map_or((u32::from(u16::MAX), 0), |decimal| (decimal.whole_digits(), decimal.scale()));
-        self.merge(Self { whole_digits, scale, ..Self::default() });
+        let (whole_digits, scale) = decimal.map_or((u32::from(u16::MAX), 0), |decimal| {
+            (decimal.whole_digits(), decimal.scale())
+        });
+        self.merge(Self {
+            whole_digits,
+            scale,
+            ..Self::default()
+        });
     }
 
     fn merge(&mut self, other: Self) {
@@ -85,7 +94,8 @@ impl Profile {
     pub fn add(&mut self, batch: &Batch) -> crate::error::Result<()> {
         let mut documents = batch.documents()?;
         while let Some(document) = documents.next()? {
-            self.see(document, 0).map_err(|malformed| batch.locate(document, malformed.into()))?;
+            self.see(document, 0)
+                .map_err(|malformed| batch.locate(document, malformed.into()))?;
         }
         Ok(())
     }
@@ -97,8 +107,10 @@ impl Profile {
         self.kinds.add(value.kind);
         match value.kind {
             Kind::Int32 | Kind::Int64 => {
-                self.numbers.largest_integer =
-                    self.numbers.largest_integer.max(value.as_i64().unwrap_or(0).unsigned_abs())
+                self.numbers.largest_integer = self
+                    .numbers
+                    .largest_integer
+                    .max(value.as_i64().unwrap_or(0).unsigned_abs())
             }
             Kind::Double => self.numbers.see_double(value.f64()),
             Kind::Decimal128 => self.numbers.see_decimal(value.decimal()),
@@ -145,7 +157,9 @@ impl Profile {
     /// Counts all fields as one from now on.
     fn fold_fields(&mut self) -> &mut Self {
         let values = self.values.get_or_insert_default();
-        std::mem::take(&mut self.fields).iter().for_each(|(_, field)| values.merge(field));
+        std::mem::take(&mut self.fields)
+            .iter()
+            .for_each(|(_, field)| values.merge(field));
         values
     }
 
@@ -157,8 +171,14 @@ impl Profile {
         self.numbers.merge(other.numbers);
         self.binaries |= other.binaries;
         self.too_deep |= other.too_deep;
-        other.fields.iter().for_each(|(name, field)| self.fields.entry(Key::new(name)).merge(field));
-        for (ours, theirs) in [(&mut self.values, &other.values), (&mut self.items, &other.items)] {
+        other
+            .fields
+            .iter()
+            .for_each(|(name, field)| self.fields.entry(Key::new(name)).merge(field));
+        for (ours, theirs) in [
+            (&mut self.values, &other.values),
+            (&mut self.items, &other.items),
+        ] {
             if let Some(theirs) = theirs {
                 ours.get_or_insert_default().merge(theirs);
             }
@@ -169,12 +189,15 @@ impl Profile {
     }
 
     pub fn at(&self, path: &[String]) -> Option<&Self> {
-        path.iter().try_fold(self, |profile, name| profile.member(name))
+        path.iter()
+            .try_fold(self, |profile, name| profile.member(name))
     }
 
     /// The field `name` of the documents here.
     pub fn member(&self, name: &str) -> Option<&Self> {
-        self.values.as_deref().or_else(|| self.fields.get(Key::new(name.as_bytes())))
+        self.values
+            .as_deref()
+            .or_else(|| self.fields.get(Key::new(name.as_bytes())))
     }
 
     pub fn distinct_fields(&self) -> usize {
@@ -194,8 +217,11 @@ impl Profile {
             }
             if profile.member(name).is_none() {
                 let lower = name.to_lowercase();
-                *name =
-                    profile.named_fields().map(|(name, _)| name).find(|name| name.to_lowercase() == lower)?.to_owned();
+                *name = profile
+                    .named_fields()
+                    .map(|(name, _)| name)
+                    .find(|name| name.to_lowercase() == lower)?
+                    .to_owned();
             }
             profile = profile.member(name)?;
         }
@@ -204,8 +230,11 @@ impl Profile {
 
     /// The fields whose names can be a column's.
     fn named_fields(&self) -> impl Iterator<Item = (&str, &Self)> {
-        self.fields
-            .iter()
-            .filter_map(|(name, field)| Some((crate::raw::utf8(name).filter(|name| !name.is_empty())?, field)))
+        self.fields.iter().filter_map(|(name, field)| {
+            Some((
+                crate::raw::utf8(name).filter(|name| !name.is_empty())?,
+                field,
+            ))
+        })
     }
 }

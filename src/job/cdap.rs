@@ -16,7 +16,9 @@ const MAX_TYPE_BYTES: usize = 1 << 20;
 
 pub(super) fn read(mut top: Object<'_>) -> Result<Reader> {
     top.flatten("config")?;
-    let Some(stages) = top.take(&["stages"])? else { return source(top) };
+    let Some(stages) = top.take(&["stages"])? else {
+        return source(top);
+    };
     let mut sources = Vec::new();
     for node in stages.list()? {
         let mut plugin = node.object()?;
@@ -35,9 +37,10 @@ pub(super) fn read(mut top: Object<'_>) -> Result<Reader> {
     }
     match <[_; 1]>::try_from(sources) {
         Ok([only]) => source(only),
-        Err(sources) => {
-            Err(stages.fault(format!("expected one stage of the type batchsource, found {}", sources.len())))
-        }
+        Err(sources) => Err(stages.fault(format!(
+            "expected one stage of the type batchsource, found {}",
+            sources.len()
+        ))),
     }
 }
 
@@ -48,22 +51,45 @@ fn source(mut stage: Object<'_>) -> Result<Reader> {
     let mut properties = plugin.require(&["properties"])?.object()?;
 
     let host = properties.require(&["host"])?;
-    let port = properties.read(&["port"], Node::number::<u16>)?.unwrap_or(27017);
+    let port = properties
+        .read(&["port"], Node::number::<u16>)?
+        .unwrap_or(27017);
     let arguments = properties.read(&["connectionArguments"], |arguments| {
         let pair = |text: &str| match text.split_once('=') {
             Some((key, value)) => Ok((arguments.bind(key.trim())?, arguments.bind(value.trim())?)),
             None => Err(arguments.fault("expected key=value pairs with ; between them")),
         };
-        arguments.template(false)?.split(';').filter(|text| !text.trim().is_empty()).map(pair).collect()
+        arguments
+            .template(false)?
+            .split(';')
+            .filter(|text| !text.trim().is_empty())
+            .map(pair)
+            .collect()
     })?;
     let collection = properties.require(&["collection"])?.text()?;
     let hosts = format!("{}:{port}", host.text()?);
-    let mut reader =
-        Reader::new(Connection::at(&host, &hosts, collection, &mut properties, arguments.unwrap_or_default())?);
+    let mut reader = Reader::new(Connection::at(
+        &host,
+        &hosts,
+        collection,
+        &mut properties,
+        arguments.unwrap_or_default(),
+    )?);
 
-    reader.options.extend(properties.read(&["inputQuery"], document)?.map(|query| ("query", query)));
-    let modes = [("fail-pipeline", None), ("skip-error", Some(false)), ("send-to-error", Some(true))];
-    if let Some(keeps_rejects) = properties.read(&["on-error"], |mode| mode.choice(&modes))?.flatten() {
+    reader.options.extend(
+        properties
+            .read(&["inputQuery"], document)?
+            .map(|query| ("query", query)),
+    );
+    let modes = [
+        ("fail-pipeline", None),
+        ("skip-error", Some(false)),
+        ("send-to-error", Some(true)),
+    ];
+    if let Some(keeps_rejects) = properties
+        .read(&["on-error"], |mode| mode.choice(&modes))?
+        .flatten()
+    {
         reader.options.push(("on_error", "skip".to_owned()));
         reader.keeps_rejects = keeps_rejects;
     }
@@ -71,15 +97,26 @@ fn source(mut stage: Object<'_>) -> Result<Reader> {
         read_schema(&schema, &mut reader)?;
     }
     // The second login only serves to plan splits.
-    properties.finish(&["referenceName", "authConnectionString"]).map(|()| reader)
+    properties
+        .finish(&["referenceName", "authConnectionString"])
+        .map(|()| reader)
 }
 
 fn read_schema(schema: &Node<'_>, reader: &mut Reader) -> Result<()> {
-    let parsed = parse_template(&schema.bind(&schema.template(false)?)?).map_err(|error| error.at(&schema.place))?;
-    let (mut record, mut types) = (Node { value: parsed.value(), ..schema.clone() }.object()?, Types::default());
+    let parsed = parse_template(&schema.bind(&schema.template(false)?)?)
+        .map_err(|error| error.at(&schema.place))?;
+    let (mut record, mut types) = (
+        Node {
+            value: parsed.value(),
+            ..schema.clone()
+        }
+        .object()?,
+        Types::default(),
+    );
     for (name, data_type, nullable) in types.fields(&mut record)? {
-        let mut entry =
-            Entry::of(json!({ "name": if name.contains(['.', '\'']) { json!([name]) } else { json!(name) } }));
+        let mut entry = Entry::of(
+            json!({ "name": if name.contains(['.', '\'']) { json!([name]) } else { json!(name) } }),
+        );
         if !nullable {
             entry.set("required", true);
         }
@@ -100,14 +137,30 @@ impl Types {
             let (data_type, nullable) = self.union(&field.require(&["type"])?)?;
             Ok((field.require(&["name"])?.text()?, data_type, nullable))
         };
-        record.require(&["fields"])?.list()?.iter().map(field).collect()
+        record
+            .require(&["fields"])?
+            .list()?
+            .iter()
+            .map(field)
+            .collect()
     }
 
     fn union(&mut self, node: &Node<'_>) -> Result<(String, bool)> {
-        let (nulls, others): (Vec<_>, Vec<_>) =
-            node.list()?.into_iter().partition(|member| member.text().is_ok_and(|name| name == "null"));
-        let [only] = &others[..] else { return Err(node.fault("a union may only be of one type and null")) };
-        Ok((if only.is_object() { self.complex(only.object()?)? } else { self.named(only)? }, !nulls.is_empty()))
+        let (nulls, others): (Vec<_>, Vec<_>) = node
+            .list()?
+            .into_iter()
+            .partition(|member| member.text().is_ok_and(|name| name == "null"));
+        let [only] = &others[..] else {
+            return Err(node.fault("a union may only be of one type and null"));
+        };
+        Ok((
+            if only.is_object() {
+                self.complex(only.object()?)?
+            } else {
+                self.named(only)?
+            },
+            !nulls.is_empty(),
+        ))
     }
 
     fn named(&self, node: &Node<'_>) -> Result<String> {
@@ -137,7 +190,10 @@ impl Types {
             return Ok(match logical.choice(&known)? {
                 "" => {
                     let scale = described.read(&["scale"], Node::number::<u8>)?.unwrap_or(0);
-                    format!("DECIMAL({},{scale})", described.require(&["precision"])?.number::<u8>()?)
+                    format!(
+                        "DECIMAL({},{scale})",
+                        described.require(&["precision"])?.number::<u8>()?
+                    )
                 }
                 time => time.to_owned(),
             });
@@ -145,16 +201,28 @@ impl Types {
         let kind = described.require(&["type"])?;
         Ok(match kind.text().unwrap_or_default().as_str() {
             "array" => format!("{}[]", self.union(&described.require(&["items"])?)?.0),
-            "map" => format!("MAP(STRING, {})", self.union(&described.require(&["values"])?)?.0),
+            "map" => format!(
+                "MAP(STRING, {})",
+                self.union(&described.require(&["values"])?)?.0
+            ),
             "record" => {
                 let fields = self.fields(&mut described)?;
-                let members: Vec<_> =
-                    fields.iter().map(|(name, data_type, _)| format!("{} {data_type}", quote_name(name))).collect();
+                let members: Vec<_> = fields
+                    .iter()
+                    .map(|(name, data_type, _)| format!("{} {data_type}", quote_name(name)))
+                    .collect();
                 let record = format!("STRUCT<{} >", members.join(", "));
                 if record.len() > MAX_TYPE_BYTES {
-                    refuse!("{}: a record's type may take up to {MAX_TYPE_BYTES} bytes as SQL", kind.place);
+                    refuse!(
+                        "{}: a record's type may take up to {MAX_TYPE_BYTES} bytes as SQL",
+                        kind.place
+                    );
                 }
-                self.0.extend(described.read(&["name"], Node::text)?.map(|name| (name, record.clone())));
+                self.0.extend(
+                    described
+                        .read(&["name"], Node::text)?
+                        .map(|name| (name, record.clone())),
+                );
                 record
             }
             _ => self.union(&kind)?.0,

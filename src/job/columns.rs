@@ -23,17 +23,34 @@ pub(super) struct Columns {
 
 impl Columns {
     pub fn pair(reader: &Reader, writer: &Writer, declared: Option<&Declared>) -> Result<Self> {
-        let (mut names, mut types) = (writer.names.clone(), writer.types.clone().or_else(|| reader.types.clone()));
-        if let Some(columns) = declared.map(|table| filled_columns(table, names.as_deref())).transpose()?.flatten() {
+        let (mut names, mut types) = (
+            writer.names.clone(),
+            writer.types.clone().or_else(|| reader.types.clone()),
+        );
+        if let Some(columns) = declared
+            .map(|table| filled_columns(table, names.as_deref()))
+            .transpose()?
+            .flatten()
+        {
             let (own_names, own_types) = columns.into_iter().unzip();
             (names, types) = (Some(own_names), Some(own_types));
         }
         let mut entries = reader.columns.clone();
-        if let Target::Collection { entries: written, .. } = &writer.target {
-            names = Some(written.iter().map(|entry| entry.get("name").unwrap_or_default().to_owned()).collect());
+        if let Target::Collection {
+            entries: written, ..
+        } = &writer.target
+        {
+            names = Some(
+                written
+                    .iter()
+                    .map(|entry| entry.get("name").unwrap_or_default().to_owned())
+                    .collect(),
+            );
             // What is to be split or parsed must be read as the text for that.
-            for (read, written) in
-                entries.iter_mut().zip(written).filter(|(read, _)| !read.is_constant() && read.get("type").is_none())
+            for (read, written) in entries
+                .iter_mut()
+                .zip(written)
+                .filter(|(read, _)| !read.is_constant() && read.get("type").is_none())
             {
                 match written.get("splitter") {
                     Some(splitter) => read.set("splitter", splitter),
@@ -51,18 +68,35 @@ impl Columns {
             .flatten()
             .find(|other| *other != entries.len())
         {
-            refuse!("the reader has {} columns and the writer has {other}; they pair by position", entries.len());
+            refuse!(
+                "the reader has {} columns and the writer has {other}; they pair by position",
+                entries.len()
+            );
         }
         let mut columns = Self::default();
         for (position, (entry, column)) in entries.into_iter().zip(names).enumerate() {
-            columns.add(entry, column, types.as_ref().map(|types| &*types[position]), reader, writer);
+            columns.add(
+                entry,
+                column,
+                types.as_ref().map(|types| &*types[position]),
+                reader,
+                writer,
+            );
         }
         Ok(columns)
     }
 
-    fn add(&mut self, mut entry: Entry, column: String, sql_type: Option<&str>, reader: &Reader, writer: &Writer) {
+    fn add(
+        &mut self,
+        mut entry: Entry,
+        column: String,
+        sql_type: Option<&str>,
+        reader: &Reader,
+        writer: &Writer,
+    ) {
         let wanted = sql_type.map(str::to_uppercase).unwrap_or_default();
-        let is_text = wanted == "STRING" || wanted.is_empty() && entry.has_type(&["string", "array"]);
+        let is_text =
+            wanted == "STRING" || wanted.is_empty() && entry.has_type(&["string", "array"]);
         // The conversions that those tools make, and a column does not.
         let read_as = match entry.get("type") {
             Some("bool") if wanted.ends_with("INT") => Some("BOOLEAN"),
@@ -72,34 +106,63 @@ impl Columns {
         let mut read = |mut entry: Entry, column: &str| {
             entry.set("as", column);
             self.entries.push(entry);
-            self.listed
-                .extend(read_as.or(sql_type).map(|sql_type| format!("\n  {} {}", name(column), unbindable(sql_type))));
+            self.listed.extend(
+                read_as
+                    .or(sql_type)
+                    .map(|sql_type| format!("\n  {} {}", name(column), unbindable(sql_type))),
+            );
             name(column)
         };
         let mut value = read(entry.clone(), &column);
-        let dotted = entry
-            .get("name")
-            .filter(|path| path.contains('.') && !entry.is_constant() && !entry.has_type(&["combine"]));
-        if let Some(dotted) = dotted.filter(|_| reader.dotted_names_first).map(str::to_owned) {
+        let dotted = entry.get("name").filter(|path| {
+            path.contains('.') && !entry.is_constant() && !entry.has_type(&["combine"])
+        });
+        if let Some(dotted) = dotted
+            .filter(|_| reader.dotted_names_first)
+            .map(str::to_owned)
+        {
             entry.set("name", json!([dotted]));
-            value = format!("coalesce({}, {value})", read(entry, &format!("{column} as one field")));
+            value = format!(
+                "coalesce({}, {value})",
+                read(entry, &format!("{column} as one field"))
+            );
         }
         if read_as.is_some() {
             value = format!("CAST({value} AS {wanted})");
         }
-        if is_text && matches!(writer.target, Target::Table { empty_as_null: true, .. }) {
+        if is_text
+            && matches!(
+                writer.target,
+                Target::Table {
+                    empty_as_null: true,
+                    ..
+                }
+            )
+        {
             value = format!("nullif({value}, '')");
         }
-        self.selected.push(if value == name(&column) { value } else { format!("{value} AS {}", name(&column)) });
+        self.selected.push(if value == name(&column) {
+            value
+        } else {
+            format!("{value} AS {}", name(&column))
+        });
         self.names.push(column);
     }
 
     pub fn list(&self) -> String {
-        if self.listed.is_empty() { String::new() } else { format!(" ({}\n)", self.listed.join(",")) }
+        if self.listed.is_empty() {
+            String::new()
+        } else {
+            format!(" ({}\n)", self.listed.join(","))
+        }
     }
 
     pub fn selection(&self) -> String {
-        if self.selected.is_empty() { "*".to_owned() } else { self.selected.join(", ") }
+        if self.selected.is_empty() {
+            "*".to_owned()
+        } else {
+            self.selected.join(", ")
+        }
     }
 }
 
@@ -107,10 +170,9 @@ impl Columns {
 fn own_names(entries: &[Entry]) -> Result<Vec<String>> {
     let (mut seen, mut text) = (std::collections::HashSet::new(), String::new());
     for (position, mut entry) in entries.iter().cloned().enumerate() {
-        if let Some(path) = entry
-            .get("name")
-            .filter(|path| !entry.is_constant() && entry.get("as").is_none() && !seen.insert((*path).to_owned()))
-        {
+        if let Some(path) = entry.get("name").filter(|path| {
+            !entry.is_constant() && entry.get("as").is_none() && !seen.insert((*path).to_owned())
+        }) {
             entry.set("as", format!("{}_{}", path.replace('.', "_"), position + 1));
         }
         text += &entry.to_string();
@@ -119,12 +181,23 @@ fn own_names(entries: &[Entry]) -> Result<Vec<String>> {
 }
 
 /// The names and types of the columns that the writer lists, or of all. MaxCompute ignores letter case.
-fn filled_columns(table: &Declared, listed: Option<&[String]>) -> Result<Option<Vec<(String, String)>>> {
+fn filled_columns(
+    table: &Declared,
+    listed: Option<&[String]>,
+) -> Result<Option<Vec<(String, String)>>> {
     let find = |wanted: &String| {
-        table.columns.iter().find(|(own, _)| own.eq_ignore_ascii_case(wanted)).cloned().ok_or_else(|| {
-            let near = suggestion(wanted, table.columns.iter().map(|(own, _)| own));
-            Error::invalid(format!("the writer's column {wanted} is not in the table {}{near}", table.name))
-        })
+        table
+            .columns
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(wanted))
+            .cloned()
+            .ok_or_else(|| {
+                let near = suggestion(wanted, table.columns.iter().map(|(own, _)| own));
+                Error::invalid(format!(
+                    "the writer's column {wanted} is not in the table {}{near}",
+                    table.name
+                ))
+            })
     };
     match listed {
         _ if table.columns.is_empty() => Ok(None),

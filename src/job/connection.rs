@@ -30,15 +30,37 @@ impl Connection {
     /// Takes the keys of Addax, DataX and DataWorks.
     pub fn read(settings: &mut Object<'_>) -> Result<Self> {
         settings.flatten("connection")?;
-        let collection = settings.require(&["collection", "collectionName"])?.text()?;
+        let collection = settings
+            .require(&["collection", "collectionName"])?
+            .text()?;
         if let Some(name) = settings.take(&["datasource"])? {
-            let address = Address::Datasource { name: name.text()?, place: name.place };
-            return Ok(Self { address, database: settings.read(&["database", "dbName"], Node::text)?, collection });
+            let address = Address::Datasource {
+                name: name.text()?,
+                place: name.place,
+            };
+            return Ok(Self {
+                address,
+                database: settings.read(&["database", "dbName"], Node::text)?,
+                collection,
+            });
         }
         let address = settings.require(&["address"])?;
-        let hosts = address.list()?.iter().map(Node::text).collect::<Result<Vec<_>>>()?.join(",");
-        let options = settings.read(&["authDb"], Node::text)?.map(|database| ("authSource".to_owned(), database));
-        Self::at(&address, &hosts, collection, settings, options.into_iter().collect())
+        let hosts = address
+            .list()?
+            .iter()
+            .map(Node::text)
+            .collect::<Result<Vec<_>>>()?
+            .join(",");
+        let options = settings
+            .read(&["authDb"], Node::text)?
+            .map(|database| ("authSource".to_owned(), database));
+        Self::at(
+            &address,
+            &hosts,
+            collection,
+            settings,
+            options.into_iter().collect(),
+        )
     }
 
     /// Takes the database and the login from `settings`.
@@ -50,11 +72,16 @@ impl Connection {
         mut options: Vec<(String, String)>,
     ) -> Result<Self> {
         let hosts = hosts.replace(char::is_whitespace, "");
-        if !hosts.chars().all(|c| c.is_alphanumeric() || ".-_:,[]".contains(c)) {
+        if !hosts
+            .chars()
+            .all(|c| c.is_alphanumeric() || ".-_:,[]".contains(c))
+        {
             return Err(address.fault("expected host:port, with no scheme, login or options"));
         }
         let database = settings.require(&["database", "dbName"])?.text()?;
-        let user = settings.read(&["username", "user"], Node::text)?.filter(|user| !user.is_empty());
+        let user = settings
+            .read(&["username", "user"], Node::text)?
+            .filter(|user| !user.is_empty());
         let password = settings.read(&["password", "userPassword"], Node::password)?;
         let login = match (user, password) {
             (Some(user), Some(password)) => format!("{}:{}@", encoded(&user), encoded(&password)),
@@ -68,7 +95,11 @@ impl Connection {
         options.retain(|(key, _)| !key.eq_ignore_ascii_case("waitQueueMultiple"));
         // The driver splits a list at these, and not at their escapes.
         let option = |(key, value): &(String, String)| {
-            format!("{}={}", encoded(key), encoded(value).replace("%3A", ":").replace("%2C", ","))
+            format!(
+                "{}={}",
+                encoded(key),
+                encoded(value).replace("%3A", ":").replace("%2C", ",")
+            )
         };
         let options = options.iter().map(option).collect::<Vec<_>>().join("&");
         let uri = format!(
@@ -76,8 +107,16 @@ impl Connection {
             encoded(&database),
             if options.is_empty() { "" } else { "?" }
         );
-        Server::from_uri(&uri)
-            .map_err(|error| error.at(address.place.rsplit_once('.').map_or("", |(parent, _)| parent)))?;
-        Ok(Self { address: Address::Uri(uri), database: None, collection })
+        Server::from_uri(&uri).map_err(|error| {
+            error.at(address
+                .place
+                .rsplit_once('.')
+                .map_or("", |(parent, _)| parent))
+        })?;
+        Ok(Self {
+            address: Address::Uri(uri),
+            database: None,
+            collection,
+        })
     }
 }

@@ -71,13 +71,25 @@ impl Job {
             refuse!("--to is empty");
         }
         let parsed = parse_template(text)?;
-        let top = Node { place: String::new(), value: parsed.value(), params: session.params() };
+        let top = Node {
+            place: String::new(),
+            value: parsed.value(),
+            params: session.params(),
+        };
         let (reader, writer) = match top.object().ok() {
             Some(top) if top.has("job") || top.has("steps") => {
-                let (reader, writer) = if top.has("job") { datax::content(top)? } else { datax::steps(top)? };
+                let (reader, writer) = if top.has("job") {
+                    datax::content(top)?
+                } else {
+                    datax::steps(top)?
+                };
                 (reader, Writer::read(writer, options)?)
             }
-            Some(top) if ["config", "stages", "plugin", "properties"].iter().any(|key| top.has(key)) => {
+            Some(top)
+                if ["config", "stages", "plugin", "properties"]
+                    .iter()
+                    .any(|key| top.has(key)) =>
+            {
                 let reader = cdap::read(top)?;
                 let Some(to) = &options.to else {
                     refuse!("CDAP's sinks are not run; give --to FOLDER to get the rows as Parquet")
@@ -89,16 +101,39 @@ impl Job {
             ),
         };
 
-        let declared: Vec<_> = options.tables.iter().filter_map(Statement::declared_table).collect();
+        let declared: Vec<_> = options
+            .tables
+            .iter()
+            .filter_map(Statement::declared_table)
+            .collect();
         let translate = |with_passwords| {
-            Translation { session, options, declared: &declared, with_passwords }.statements(&reader, &writer)
+            Translation {
+                session,
+                options,
+                declared: &declared,
+                with_passwords,
+            }
+            .statements(&reader, &writer)
         };
-        let folder = options.to.as_ref().filter(|_| declared.iter().any(|table| table.needs_folder));
-        let setting =
-            folder.map(|folder| format!("SET dfmongo.warehouse = {};\n\n", quoting::text(folder))).unwrap_or_default();
-        let tables: String = options.tables.iter().map(|statement| format!("{};\n\n", statement.source())).collect();
+        let folder = options
+            .to
+            .as_ref()
+            .filter(|_| declared.iter().any(|table| table.needs_folder));
+        let setting = folder
+            .map(|folder| format!("SET dfmongo.warehouse = {};\n\n", quoting::text(folder)))
+            .unwrap_or_default();
+        let tables: String = options
+            .tables
+            .iter()
+            .map(|statement| format!("{};\n\n", statement.source()))
+            .collect();
         Ok(Self {
-            statements: [session.parse(&setting)?, options.tables.clone(), session.parse(&translate(true)?)?].concat(),
+            statements: [
+                session.parse(&setting)?,
+                options.tables.clone(),
+                session.parse(&translate(true)?)?,
+            ]
+            .concat(),
             sql: setting + &tables + &translate(false)?,
             prints: !matches!(writer.target, Target::Discard),
         })

@@ -42,7 +42,14 @@ impl<'a> Node<'a> {
         let (mut elements, mut children) = (self.value.elements()?, Vec::new());
         while let Some((key, value)) = elements.next()? {
             let key = String::from_utf8_lossy(key.bytes).into_owned();
-            children.push((key.clone(), Self { place: place(&key), value, params: self.params }));
+            children.push((
+                key.clone(),
+                Self {
+                    place: place(&key),
+                    value,
+                    params: self.params,
+                },
+            ));
         }
         Ok(children)
     }
@@ -53,10 +60,17 @@ impl<'a> Node<'a> {
             [only] if only.is_object() => {
                 let dot = if only.place.is_empty() { "" } else { "." };
                 let entries = only.children(|key| format!("{}{dot}{key}", only.place))?;
-                Ok(Object { place: only.place.clone(), entries, asked: Vec::new() })
+                Ok(Object {
+                    place: only.place.clone(),
+                    entries,
+                    asked: Vec::new(),
+                })
             }
             [_] | [] => Err(self.fault("expected an object in { }")),
-            several => Err(self.fault(format!("expected one, found {}; give each a job of its own", several.len()))),
+            several => Err(self.fault(format!(
+                "expected one, found {}; give each a job of its own",
+                several.len()
+            ))),
         }
     }
 
@@ -65,13 +79,19 @@ impl<'a> Node<'a> {
         if self.value.kind != Kind::Array {
             return Ok(vec![self.clone()]);
         }
-        Ok(self.children(|index| format!("{}[{index}]", self.place))?.into_iter().map(|(_, item)| item).collect())
+        Ok(self
+            .children(|index| format!("{}[{index}]", self.place))?
+            .into_iter()
+            .map(|(_, item)| item)
+            .collect())
     }
 
     fn written(&self) -> Result<String> {
         let mut bytes = Vec::new();
         let written = match self.value.kind {
-            Kind::EmbeddedDocument | Kind::Array => write_json(self.value, JsonStyle::Relaxed, 0, &mut bytes),
+            Kind::EmbeddedDocument | Kind::Array => {
+                write_json(self.value, JsonStyle::Relaxed, 0, &mut bytes)
+            }
             _ => write_text(self.value, JsonStyle::Plain, &mut bytes),
         };
         written.map_err(|_| self.fault("it is nested too deeply"))?;
@@ -87,23 +107,32 @@ impl<'a> Node<'a> {
         let mut parts = text.split('$');
         let mut template = parts.next().unwrap_or_default().to_owned();
         for part in parts {
-            let (name, rest) =
-                part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()));
+            let (name, rest) = part.split_at(
+                part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                    .unwrap_or(part.len()),
+            );
             let is_key = match rest.strip_prefix(['"', '\'']) {
                 Some(after_quote) => after_quote.trim_start().starts_with(':'),
-                None => template.trim_end().ends_with(['{', ',']) && rest.trim_start().starts_with(':'),
+                None => {
+                    template.trim_end().ends_with(['{', ',']) && rest.trim_start().starts_with(':')
+                }
             };
             let is_name = !is_key && name.starts_with(|c: char| c.is_ascii_alphabetic());
             template += &match (self.params.get(name).is_ok(), text.contains("$expr")) {
                 (true, true) if is_name => {
-                    return Err(self
-                        .fault(format!("${name} could be a field or the parameter; give the parameter another name")));
+                    return Err(self.fault(format!(
+                        "${name} could be a field or the parameter; give the parameter another name"
+                    )));
                 }
-                (has_value, false) if is_name && (has_value || strict) => format!("${{{name}}}{rest}"),
+                (has_value, false) if is_name && (has_value || strict) => {
+                    format!("${{{name}}}{rest}")
+                }
                 _ => format!("${part}"),
             };
         }
-        let is_macro = |text: &str| text.contains("$[") || text.split("${").skip(1).any(|rest| rest.contains('}'));
+        let is_macro = |text: &str| {
+            text.contains("$[") || text.split("${").skip(1).any(|rest| rest.contains('}'))
+        };
         if pieces(&template).any(|piece| matches!(piece, Piece::Text(text) if is_macro(text))) {
             return Err(self.fault(
                 "macro functions and date arithmetic are not supported; write ${name}, and give --param name=VALUE",
@@ -119,12 +148,20 @@ impl<'a> Node<'a> {
     /// It is one parameter, or else all text, of which no part may reach a message.
     pub fn password(&self) -> Result<String> {
         let text = self.written()?;
-        let is_given = text.strip_prefix('$').is_some_and(|name| self.params.get(name).is_ok());
-        if is_given || text.starts_with("${") && text.ends_with('}') { self.text() } else { Ok(text) }
+        let is_given = text
+            .strip_prefix('$')
+            .is_some_and(|name| self.params.get(name).is_ok());
+        if is_given || text.starts_with("${") && text.ends_with('}') {
+            self.text()
+        } else {
+            Ok(text)
+        }
     }
 
     pub fn bind(&self, template: &str) -> Result<String> {
-        self.params.substitute(template, str::to_owned).map_err(|error| error.at(&self.place))
+        self.params
+            .substitute(template, str::to_owned)
+            .map_err(|error| error.at(&self.place))
     }
 
     pub fn text(&self) -> Result<String> {
@@ -154,17 +191,28 @@ impl<'a> Node<'a> {
 
 impl<'a> Object<'a> {
     pub fn has(&self, name: &str) -> bool {
-        self.entries.iter().any(|(key, _)| key.eq_ignore_ascii_case(name))
+        self.entries
+            .iter()
+            .any(|(key, _)| key.eq_ignore_ascii_case(name))
     }
 
     /// The setting of one of these names. An empty one counts as absent.
     pub fn take(&mut self, names: &[&'static str]) -> Result<Option<Node<'a>>> {
         self.asked.extend(names);
-        let named = self.entries.extract_if(.., |(key, _)| names.iter().any(|name| key.eq_ignore_ascii_case(name)));
-        let mut found: Vec<_> = named.map(|(_, node)| node).filter(|node| !node.is_empty()).collect();
+        let named = self.entries.extract_if(.., |(key, _)| {
+            names.iter().any(|name| key.eq_ignore_ascii_case(name))
+        });
+        let mut found: Vec<_> = named
+            .map(|(_, node)| node)
+            .filter(|node| !node.is_empty())
+            .collect();
         found.dedup_by_key(|node| node.value);
         match &found[..] {
-            [first, second, ..] => refuse!("{} and {} are the same setting; keep one", first.place, second.place),
+            [first, second, ..] => refuse!(
+                "{} and {} are the same setting; keep one",
+                first.place,
+                second.place
+            ),
             _ => Ok(found.pop()),
         }
     }
@@ -175,18 +223,34 @@ impl<'a> Object<'a> {
             let near = near
                 .strip_prefix(". Did you mean ")
                 .map(|key| format!(". Is {} a misspelling?", key.trim_end_matches('?')));
-            let place = if self.place.is_empty() { "the job" } else { &self.place };
-            Error::invalid(format!("{place} needs a value for {}{}", names[0], near.unwrap_or_default()))
+            let place = if self.place.is_empty() {
+                "the job"
+            } else {
+                &self.place
+            };
+            Error::invalid(format!(
+                "{place} needs a value for {}{}",
+                names[0],
+                near.unwrap_or_default()
+            ))
         })
     }
 
-    pub fn read<T>(&mut self, names: &[&'static str], read: impl FnOnce(&Node<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn read<T>(
+        &mut self,
+        names: &[&'static str],
+        read: impl FnOnce(&Node<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.take(names)?.as_ref().map(read).transpose()
     }
 
     /// An empty object, if there is none.
     pub fn section(&mut self, name: &'static str) -> Result<Self> {
-        let empty = Self { place: format!("{}.{name}", self.place), entries: Vec::new(), asked: Vec::new() };
+        let empty = Self {
+            place: format!("{}.{name}", self.place),
+            entries: Vec::new(),
+            asked: Vec::new(),
+        };
         Ok(self.read(&[name], Node::object)?.unwrap_or(empty))
     }
 
@@ -200,9 +264,15 @@ impl<'a> Object<'a> {
     /// Refuses what is left, except the `harmless` settings, which do not change the data.
     pub fn finish(self, harmless: &[&str]) -> Result<()> {
         let matters = |(key, node): &&(String, Node<'_>)| {
-            !node.is_empty() && !harmless.iter().chain(&REMARKS).any(|name| key.eq_ignore_ascii_case(name))
+            !node.is_empty()
+                && !harmless
+                    .iter()
+                    .chain(&REMARKS)
+                    .any(|name| key.eq_ignore_ascii_case(name))
         };
-        let Some((key, node)) = self.entries.iter().find(matters) else { return Ok(()) };
+        let Some((key, node)) = self.entries.iter().find(matters) else {
+            return Ok(());
+        };
         Err(node.fault(format!(
             "this setting is not supported, and could change the data; remove it, and add its work to the SQL of --print-sql{}",
             suggestion(key, self.asked.iter().chain(harmless))

@@ -11,8 +11,15 @@ use crate::raw::Value;
 use crate::raw::json::{JsonStyle, write_json};
 use crate::syntax::{Piece, pieces};
 
-const TUNING: [&str; 7] =
-    ["cursorTimeoutInMs", "splitFactor", "useSplitVector", "envType", "tableComment", "splitKey", "guid"];
+const TUNING: [&str; 7] = [
+    "cursorTimeoutInMs",
+    "splitFactor",
+    "useSplitVector",
+    "envType",
+    "tableComment",
+    "splitKey",
+    "guid",
+];
 
 pub(super) struct Reader {
     pub connection: Connection,
@@ -53,19 +60,41 @@ impl Reader {
         }
         reader.columns = Entry::read_all(&settings.require(&["column"])?)?;
         // These tools have one integer type, of 64 bits.
-        for entry in reader.columns.iter_mut().filter(|entry| entry.has_type(&["int"])) {
+        for entry in reader
+            .columns
+            .iter_mut()
+            .filter(|entry| entry.has_type(&["int"]))
+        {
             entry.set("type", "long");
         }
         let hint = |hint: &Node<'_>| {
-            if hint.template(false)?.trim_start().starts_with('{') { document(hint) } else { hint.text() }
+            if hint.template(false)?.trim_start().starts_with('{') {
+                document(hint)
+            } else {
+                hint.text()
+            }
         };
         let batch_size = |size: &Node<'_>| Ok(size.number::<u32>()?.to_string());
         let options = [
-            ("query", settings.read(&["query"], document)?.filter(|query| query != "{}")),
+            (
+                "query",
+                settings
+                    .read(&["query"], document)?
+                    .filter(|query| query != "{}"),
+            ),
             ("hint", settings.read(&["hint"], hint)?),
-            ("batch_size", settings.read(&["fetchSize", "batchSize"], batch_size)?.filter(|size| size != "0")),
+            (
+                "batch_size",
+                settings
+                    .read(&["fetchSize", "batchSize"], batch_size)?
+                    .filter(|size| size != "0"),
+            ),
         ];
-        reader.options.extend(options.into_iter().filter_map(|(key, value)| Some((key, value?))));
+        reader.options.extend(
+            options
+                .into_iter()
+                .filter_map(|(key, value)| Some((key, value?))),
+        );
         settings.read(&["decimal128OutputType"], |style| {
             style.choice(&[("bigDecimal", ()), ("string", ()), ("default", ())])
         })?;
@@ -79,9 +108,16 @@ pub(super) fn document(node: &Node<'_>) -> Result<String> {
     // In an object, a parameter with no quotes around it was kept as a symbol.
     for piece in pieces(&template.clone()) {
         let Piece::Param(name) = piece else { continue };
-        let (written, value) = (format!("${{{name}}}"), node.params.get(name).unwrap_or_default());
+        let (written, value) = (
+            format!("${{{name}}}"),
+            node.params.get(name).unwrap_or_default(),
+        );
         template = template.replace(&format!(r#"{{"$symbol":"{written}"}}"#), &written);
-        if value.contains(',') && template.replace(char::is_whitespace, "").contains(&format!("[{written}]")) {
+        if value.contains(',')
+            && template
+                .replace(char::is_whitespace, "")
+                .contains(&format!("[{written}]"))
+        {
             return Err(node.fault(format!(
                 "{written} is one value, and cannot be a list; give each item a parameter of its own"
             )));
@@ -91,10 +127,16 @@ pub(super) fn document(node: &Node<'_>) -> Result<String> {
             template = template.replace(&format!("{written}0"), &format!("{value}0"));
         }
     }
-    let document = one_document(&template, Some(node.params)).map_err(|error| error.at(&node.place))?;
+    let document =
+        one_document(&template, Some(node.params)).map_err(|error| error.at(&node.place))?;
     let mut text = Vec::new();
-    write_json(Value::document(&document.to_vec()?), JsonStyle::Relaxed, 0, &mut text)
-        .map_err(|_| node.fault("it is nested too deeply"))?;
+    write_json(
+        Value::document(&document.to_vec()?),
+        JsonStyle::Relaxed,
+        0,
+        &mut text,
+    )
+    .map_err(|_| node.fault("it is nested too deeply"))?;
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
@@ -122,9 +164,16 @@ impl Entry {
     }
 
     pub fn read_all(list: &Node<'_>) -> Result<Vec<Self>> {
-        let entries = list.list()?.iter().map(Self::read).collect::<Result<Vec<_>>>()?;
+        let entries = list
+            .list()?
+            .iter()
+            .map(Self::read)
+            .collect::<Result<Vec<_>>>()?;
         let reads_a_field = |entry: &Self| !entry.has_type(&["combine"]) && !entry.is_constant();
-        if list.list()?.iter().any(|node| node.text().is_ok_and(|name| name.trim() == "*"))
+        if list
+            .list()?
+            .iter()
+            .any(|node| node.text().is_ok_and(|name| name.trim() == "*"))
             && entries.iter().any(reads_a_field)
         {
             return Err(list.fault(
@@ -135,20 +184,32 @@ impl Entry {
     }
 
     fn read(node: &Node<'_>) -> Result<Self> {
-        let entry =
-            if node.is_object() { Self::from_object(node.object()?)? } else { Self::from_name(node.text()?.trim()) };
+        let entry = if node.is_object() {
+            Self::from_object(node.object()?)?
+        } else {
+            Self::from_name(node.text()?.trim())
+        };
         entry.to_string().parse::<Mapping>().map_err(|error| {
             let message = error.to_string();
-            node.fault(message.strip_prefix("line 1, column 1: ").unwrap_or(&message))
+            node.fault(
+                message
+                    .strip_prefix("line 1, column 1: ")
+                    .unwrap_or(&message),
+            )
         })?;
         Ok(entry)
     }
 
     fn from_name(name: &str) -> Self {
-        let numeric = name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') && name.parse::<f64>().is_ok();
+        let numeric = name
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+            && name.parse::<f64>().is_ok();
         Self::of(match name {
             "*" => json!({ "name": "document", "type": "combine" }),
-            _ if name.eq_ignore_ascii_case("combine()") => json!({ "name": "combine", "type": "combine" }),
+            _ if name.eq_ignore_ascii_case("combine()") => {
+                json!({ "name": "combine", "type": "combine" })
+            }
             _ if numeric => {
                 json!({ "name": format!("'{name}'"), "type": if name.contains('.') { "double" } else { "long" } })
             }
@@ -158,9 +219,22 @@ impl Entry {
 
     fn from_object(mut settings: Object<'_>) -> Result<Self> {
         let mut entry = Self(Map::new());
-        for key in [&["name"][..], &["type"], &["splitter", "spliter"], &["itemtype"], &["as"]] {
+        for key in [
+            &["name"][..],
+            &["type"],
+            &["splitter", "spliter"],
+            &["itemtype"],
+            &["as"],
+        ] {
             if let Some(value) = settings.read(key, Node::text)? {
-                entry.set(key[0], if key[0].ends_with("type") { mapping_type(&value) } else { value });
+                entry.set(
+                    key[0],
+                    if key[0].ends_with("type") {
+                        mapping_type(&value)
+                    } else {
+                        value
+                    },
+                );
             }
         }
         if entry.has_type(&["array"]) && entry.get("splitter").is_none() {
@@ -172,7 +246,10 @@ impl Entry {
                 entry.set("type", "combine");
             }
             Some(constant) => {
-                if let Some(name) = entry.0.insert("name".to_owned(), format!("'{constant}'").into()) {
+                if let Some(name) = entry
+                    .0
+                    .insert("name".to_owned(), format!("'{constant}'").into())
+                {
                     entry.0.entry("as").or_insert(name);
                 }
             }

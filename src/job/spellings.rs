@@ -9,10 +9,19 @@ pub(super) fn strftime(pattern: &str) -> Result<String> {
     let mut format = String::new();
     for (position, part) in pattern.split('\'').enumerate() {
         if position % 2 == 1 {
-            format += &if part.is_empty() { "'".to_owned() } else { part.replace('%', "%%") };
+            format += &if part.is_empty() {
+                "'".to_owned()
+            } else {
+                part.replace('%', "%%")
+            };
             continue;
         }
-        for run in part.chars().collect::<Vec<_>>().chunk_by(char::eq).map(String::from_iter) {
+        for run in part
+            .chars()
+            .collect::<Vec<_>>()
+            .chunk_by(char::eq)
+            .map(String::from_iter)
+        {
             format += match run.as_str() {
                 "yyyy" => "%Y",
                 "yy" => "%y",
@@ -45,7 +54,9 @@ pub(super) fn strftime(pattern: &str) -> Result<String> {
 pub(super) fn sql_type(hive: &str) -> Result<String> {
     let hive = hive.trim().to_lowercase();
     let inside = |opening: &str, closing: char| {
-        hive.strip_prefix(opening)?.strip_suffix(closing).filter(|_| hive.len() <= MAX_TYPE_BYTES)
+        hive.strip_prefix(opening)?
+            .strip_suffix(closing)
+            .filter(|_| hive.len() <= MAX_TYPE_BYTES)
     };
     if let Some(item) = inside("array<", '>') {
         return Ok(format!("{}[]", sql_type(item)?));
@@ -55,7 +66,9 @@ pub(super) fn sql_type(hive: &str) -> Result<String> {
     }
     if let Some(digits) = inside("decimal(", ')') {
         let (precision, scale) = digits.split_once(',').unwrap_or((digits, "0"));
-        if let (Ok(precision), Ok(scale)) = (precision.trim().parse::<u8>(), scale.trim().parse::<u8>()) {
+        if let (Ok(precision), Ok(scale)) =
+            (precision.trim().parse::<u8>(), scale.trim().parse::<u8>())
+        {
             return Ok(format!("DECIMAL({precision},{scale})"));
         }
     }
@@ -77,6 +90,8 @@ pub(super) fn sql_type(hive: &str) -> Result<String> {
         ("timestamp", "TIMESTAMP"),
         ("binary", "BINARY"),
     ];
-    let name = hive.split_once("char(").map_or(hive.clone(), |(prefix, _)| format!("{prefix}char"));
+    let name = hive
+        .split_once("char(")
+        .map_or(hive.clone(), |(prefix, _)| format!("{prefix}char"));
     choose("type", &name, &types).map(str::to_owned)
 }

@@ -26,8 +26,14 @@ const ODPS_TUNING: [&str; 17] = [
     "isSupportThreeModel",
     "tunnelQuota",
 ];
-const HDFS_TUNING: [&str; 6] =
-    ["haveKerberos", "kerberosKeytabFilePath", "kerberosPrincipal", "skipTrash", "createPath", "hdfsUsername"];
+const HDFS_TUNING: [&str; 6] = [
+    "haveKerberos",
+    "kerberosKeytabFilePath",
+    "kerberosPrincipal",
+    "skipTrash",
+    "createPath",
+    "hdfsUsername",
+];
 
 /// A reader or writer, with its settings still to be read.
 pub(super) struct Plugin<'a> {
@@ -48,9 +54,21 @@ pub(super) struct Writer {
 pub(super) enum Target {
     Print,
     Discard,
-    Files { location: String, format: &'static str, options: Vec<(&'static str, String)> },
-    Table { name: String, partition: Vec<(String, String)>, empty_as_null: bool },
-    Collection { connection: Connection, entries: Vec<Entry>, options: Vec<(&'static str, String)> },
+    Files {
+        location: String,
+        format: &'static str,
+        options: Vec<(&'static str, String)>,
+    },
+    Table {
+        name: String,
+        partition: Vec<(String, String)>,
+        empty_as_null: bool,
+    },
+    Collection {
+        connection: Connection,
+        entries: Vec<Entry>,
+        options: Vec<(&'static str, String)>,
+    },
 }
 
 impl Plugin<'_> {
@@ -61,12 +79,25 @@ impl Plugin<'_> {
 
 impl Writer {
     fn to(target: Target) -> Self {
-        Self { target, names: None, types: None, mode: None }
+        Self {
+            target,
+            names: None,
+            types: None,
+            mode: None,
+        }
     }
 
     pub fn parquet(location: &str) -> Self {
-        let location = if location.ends_with(".parquet") { location.to_owned() } else { folder(location) };
-        Self::to(Target::Files { location, format: "PARQUET", options: Vec::new() })
+        let location = if location.ends_with(".parquet") {
+            location.to_owned()
+        } else {
+            folder(location)
+        };
+        Self::to(Target::Files {
+            location,
+            format: "PARQUET",
+            options: Vec::new(),
+        })
     }
 
     pub fn read(plugin: Plugin<'_>, options: &JobOptions) -> Result<Self> {
@@ -77,7 +108,9 @@ impl Writer {
             ("txtfile", None) => text_files(plugin.settings),
             ("hdfs", None) => hdfs(plugin.settings),
             ("mongodb", None) => collection(plugin.settings),
-            _ => Err(plugin.fault("this writer is not supported; give --to FOLDER to get its rows as Parquet")),
+            _ => Err(plugin.fault(
+                "this writer is not supported; give --to FOLDER to get its rows as Parquet",
+            )),
         }
     }
 }
@@ -89,9 +122,14 @@ fn redirected(typed: bool, mut settings: Object<'_>, location: &str) -> Result<W
         writer.names = names(&columns)?;
         writer.types = typed.then(|| types(&columns)).transpose()?;
     }
-    if let Some(mode) = settings.take(&["writeMode"])?.filter(|mode| file_mode(mode).is_ok()) {
+    if let Some(mode) = settings
+        .take(&["writeMode"])?
+        .filter(|mode| file_mode(mode).is_ok())
+    {
         writer.mode = file_mode(&mode)?;
-        if let (Target::Files { options, .. }, false) = (&mut writer.target, location.ends_with(".parquet")) {
+        if let (Target::Files { options, .. }, false) =
+            (&mut writer.target, location.ends_with(".parquet"))
+        {
             options.extend(file_prefix(&mut settings, &mode)?);
         }
     }
@@ -100,7 +138,11 @@ fn redirected(typed: bool, mut settings: Object<'_>, location: &str) -> Result<W
 
 fn names(columns: &Node<'_>) -> Result<Option<Vec<String>>> {
     let name = |column: &Node<'_>| {
-        let name = if column.is_object() { column.object()?.require(&["name"])?.text()? } else { column.text()? };
+        let name = if column.is_object() {
+            column.object()?.require(&["name"])?.text()?
+        } else {
+            column.text()?
+        };
         Ok(name.trim().trim_matches(['`', '"', '[', ']']).to_owned())
     };
     // Such a list is in an order of its own, and may leave columns out.
@@ -111,18 +153,31 @@ fn names(columns: &Node<'_>) -> Result<Option<Vec<String>>> {
     {
         return Ok(None);
     }
-    Ok(Some(columns.list()?.iter().map(name).collect::<Result<Vec<_>>>()?).filter(|names| names != &["*"]))
+    Ok(Some(
+        columns
+            .list()?
+            .iter()
+            .map(name)
+            .collect::<Result<Vec<_>>>()?,
+    )
+    .filter(|names| names != &["*"]))
 }
 
 fn types(columns: &Node<'_>) -> Result<Vec<String>> {
     let sql_type = |column: &Node<'_>| {
         let mut column = column.object()?;
         let hive = column.require(&["type"])?;
-        let (precision, scale) =
-            (column.read(&["precision"], Node::number::<u8>)?, column.read(&["scale"], Node::number::<u8>)?);
+        let (precision, scale) = (
+            column.read(&["precision"], Node::number::<u8>)?,
+            column.read(&["scale"], Node::number::<u8>)?,
+        );
         let mut name = hive.text()?;
         if name.trim().eq_ignore_ascii_case("decimal") {
-            name = format!("decimal({},{})", precision.unwrap_or(38), scale.unwrap_or(10));
+            name = format!(
+                "decimal({},{})",
+                precision.unwrap_or(38),
+                scale.unwrap_or(10)
+            );
         }
         spellings::sql_type(&name).map_err(|error| error.at(&hive.place))
     };
@@ -131,7 +186,12 @@ fn types(columns: &Node<'_>) -> Result<Vec<String>> {
 
 fn file_mode(mode: &Node<'_>) -> Result<Option<WriteMode>> {
     let (overwrite, append) = (Some(WriteMode::Overwrite), Some(WriteMode::Append));
-    mode.choice(&[("truncate", overwrite), ("overwrite", overwrite), ("append", append), ("nonConflict", None)])
+    mode.choice(&[
+        ("truncate", overwrite),
+        ("overwrite", overwrite),
+        ("append", append),
+        ("nonConflict", None),
+    ])
 }
 
 fn folder(path: &str) -> String {
@@ -139,13 +199,24 @@ fn folder(path: &str) -> String {
 }
 
 /// An option of `COPY`, checked here so that a fault is named by its place in the job.
-fn option(key: &'static str, value: String, format: &str, node: &Node<'_>) -> Result<(&'static str, String)> {
-    WriteOptions::new(Format::parse(format)?).set(key, &value).map_err(|error| error.at(&node.place))?;
+fn option(
+    key: &'static str,
+    value: String,
+    format: &str,
+    node: &Node<'_>,
+) -> Result<(&'static str, String)> {
+    WriteOptions::new(Format::parse(format)?)
+        .set(key, &value)
+        .map_err(|error| error.at(&node.place))?;
     Ok((key, value))
 }
 
 fn check_encoding(settings: &mut Object<'_>) -> Result<()> {
-    settings.read(&["encoding"], |name| name.choice(&[("UTF-8", ()), ("UTF8", ())])).map(drop)
+    settings
+        .read(&["encoding"], |name| {
+            name.choice(&[("UTF-8", ()), ("UTF8", ())])
+        })
+        .map(drop)
 }
 
 /// Unless `strict`, quotes are used only where a line could not be split without them.
@@ -155,39 +226,79 @@ fn text_options(
     null: &str,
     strict: bool,
 ) -> Result<Vec<(&'static str, String)>> {
-    let given = settings.read(&["fieldDelimiter"], |node| option("delimiter", node.text()?, "csv", node))?;
-    let (has_null, null_text) = (settings.has("nullFormat"), settings.read(&["nullFormat"], Node::text)?);
+    let given = settings.read(&["fieldDelimiter"], |node| {
+        option("delimiter", node.text()?, "csv", node)
+    })?;
+    let (has_null, null_text) = (
+        settings.has("nullFormat"),
+        settings.read(&["nullFormat"], Node::text)?,
+    );
     let mut options = vec![
         given.unwrap_or(("delimiter", delimiter.to_owned())),
-        ("null_value", null_text.unwrap_or_else(|| if has_null { "" } else { null }.to_owned())),
+        (
+            "null_value",
+            null_text.unwrap_or_else(|| if has_null { "" } else { null }.to_owned()),
+        ),
         ("quoting", if strict { "csv" } else { "minimal" }.to_owned()),
     ];
-    let format = |pattern: &Node<'_>| spellings::strftime(&pattern.text()?).map_err(|error| error.at(&pattern.place));
-    options.extend(settings.read(&["dateFormat", "format"], format)?.map(|format| ("timestamp_format", format)));
+    let format = |pattern: &Node<'_>| {
+        spellings::strftime(&pattern.text()?).map_err(|error| error.at(&pattern.place))
+    };
+    options.extend(
+        settings
+            .read(&["dateFormat", "format"], format)?
+            .map(|format| ("timestamp_format", format)),
+    );
     settings.read(&["compress"], |codec| codec.choice(&[("none", ())]))?;
     Ok(options)
 }
 
 fn stream(mut settings: Object<'_>) -> Result<Writer> {
-    let mut writer =
-        Writer::to(if settings.read(&["print"], Node::flag)? == Some(false) { Target::Discard } else { Target::Print });
+    let mut writer = Writer::to(if settings.read(&["print"], Node::flag)? == Some(false) {
+        Target::Discard
+    } else {
+        Target::Print
+    });
     if let Some(path) = settings.read(&["path"], Node::path)? {
         check_encoding(&mut settings)?;
         let mut options = text_options(&mut settings, "\t", "NULL", false)?;
         options.push(("header", "false".to_owned()));
         let location = folder(&path) + &settings.require(&["fileName"])?.text()?;
         options.push(("single_file", "true".to_owned()));
-        (writer.target, writer.mode) = (Target::Files { location, format: "CSV", options }, Some(WriteMode::Overwrite));
+        (writer.target, writer.mode) = (
+            Target::Files {
+                location,
+                format: "CSV",
+                options,
+            },
+            Some(WriteMode::Overwrite),
+        );
     }
     settings
-        .finish(&["encoding", "fieldDelimiter", "nullFormat", "recordNumBeforeSleep", "sleepTime", "column"])
+        .finish(&[
+            "encoding",
+            "fieldDelimiter",
+            "nullFormat",
+            "recordNumBeforeSleep",
+            "sleepTime",
+            "column",
+        ])
         .map(|()| writer)
 }
 
 /// Several jobs may share a folder, each with its own `fileName`. Only `overwrite` is about all of it.
-fn file_prefix(settings: &mut Object<'_>, mode: &Node<'_>) -> Result<Option<(&'static str, String)>> {
-    let prefix = settings.read(&["fileName"], |node| option("file_prefix", node.path()?, "csv", node))?;
-    Ok(if mode.text()?.trim().eq_ignore_ascii_case("overwrite") { None } else { prefix })
+fn file_prefix(
+    settings: &mut Object<'_>,
+    mode: &Node<'_>,
+) -> Result<Option<(&'static str, String)>> {
+    let prefix = settings.read(&["fileName"], |node| {
+        option("file_prefix", node.path()?, "csv", node)
+    })?;
+    Ok(if mode.text()?.trim().eq_ignore_ascii_case("overwrite") {
+        None
+    } else {
+        prefix
+    })
 }
 
 /// Adds the place and the mode.
@@ -198,54 +309,101 @@ fn files(
     mut options: Vec<(&'static str, String)>,
 ) -> Result<Writer> {
     check_encoding(settings)?;
-    let (path, mode) = (settings.require(&["path"])?.path()?, settings.require(&["writeMode"])?);
+    let (path, mode) = (
+        settings.require(&["path"])?.path()?,
+        settings.require(&["writeMode"])?,
+    );
     options.extend(file_prefix(settings, &mode)?);
-    let path = if root.is_empty() || path.contains("://") { path } else { folder(root) + path.trim_start_matches('/') };
-    Ok(Writer { mode: file_mode(&mode)?, ..Writer::to(Target::Files { location: folder(&path), format, options }) })
+    let path = if root.is_empty() || path.contains("://") {
+        path
+    } else {
+        folder(root) + path.trim_start_matches('/')
+    };
+    Ok(Writer {
+        mode: file_mode(&mode)?,
+        ..Writer::to(Target::Files {
+            location: folder(&path),
+            format,
+            options,
+        })
+    })
 }
 
 fn text_files(mut settings: Object<'_>) -> Result<Writer> {
-    let strict = settings.read(&["fileFormat"], |format| format.choice(&[("text", false), ("csv", true)]))?;
+    let strict = settings.read(&["fileFormat"], |format| {
+        format.choice(&[("text", false), ("csv", true)])
+    })?;
     let mut options = text_options(&mut settings, ",", "\\N", strict.unwrap_or(false))?;
     let names = settings.read(&["header"], names)?.flatten();
     options.push(("header", names.is_some().to_string()));
-    let writer = Writer { names, ..files(&mut settings, "", "CSV", options)? };
-    settings.finish(&["column", "table", "extendedInsert", "batchSize", "suffix"]).map(|()| writer)
+    let writer = Writer {
+        names,
+        ..files(&mut settings, "", "CSV", options)?
+    };
+    settings
+        .finish(&["column", "table", "extendedInsert", "batchSize", "suffix"])
+        .map(|()| writer)
 }
 
 fn hdfs(mut settings: Object<'_>) -> Result<Writer> {
     let redirect = |error: Error| error.advise("Give --to FOLDER to get the rows as Parquet there");
     let root = settings.read(&["defaultFS"], |node| {
         let root = node.text()?;
-        match root.trim().split_once(':').map_or("file", |(scheme, _)| scheme) {
+        match root
+            .trim()
+            .split_once(':')
+            .map_or("file", |(scheme, _)| scheme)
+        {
             "file" => Ok(String::new()),
             "s3" | "s3a" | "gs" | "az" | "abfs" | "abfss" => Ok(root.trim().to_owned()),
-            other => Err(redirect(node.fault(format!("{other}:// is not supported; file, s3, s3a, gs and abfss are")))),
+            other => Err(redirect(node.fault(format!(
+                "{other}:// is not supported; file, s3, s3a, gs and abfss are"
+            )))),
         }
     })?;
-    let endpoint = settings.section("hadoopConfig")?.take(&["fs.s3a.endpoint"])?;
-    if let Some(endpoint) =
-        endpoint.filter(|_| ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(std::env::var_os) == [None, None])
+    let endpoint = settings
+        .section("hadoopConfig")?
+        .take(&["fs.s3a.endpoint"])?;
+    if let Some(endpoint) = endpoint
+        .filter(|_| ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(std::env::var_os) == [None, None])
     {
         return Err(endpoint.fault(
             "a store is set up in the environment; set AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
         ));
     }
-    let kinds = [("parquet", None), ("par", None), ("text", Some(false)), ("csv", Some(true))];
-    let (format, options) = match settings.require(&["fileType"])?.choice(&kinds).map_err(redirect)? {
-        Some(strict) => {
-            ("CSV", [text_options(&mut settings, ",", "\\N", strict)?, vec![("header", "false".to_owned())]].concat())
-        }
+    let kinds = [
+        ("parquet", None),
+        ("par", None),
+        ("text", Some(false)),
+        ("csv", Some(true)),
+    ];
+    let (format, options) = match settings
+        .require(&["fileType"])?
+        .choice(&kinds)
+        .map_err(redirect)?
+    {
+        Some(strict) => (
+            "CSV",
+            [
+                text_options(&mut settings, ",", "\\N", strict)?,
+                vec![("header", "false".to_owned())],
+            ]
+            .concat(),
+        ),
         None => (
             "PARQUET",
-            Vec::from_iter(settings.read(&["compress"], |node| option("compression", node.text()?, "parquet", node))?),
+            Vec::from_iter(settings.read(&["compress"], |node| {
+                option("compression", node.text()?, "parquet", node)
+            })?),
         ),
     };
     let mut writer = files(&mut settings, &root.unwrap_or_default(), format, options)?;
     if let Some(columns) = settings.take(&["column"])? {
         (writer.names, writer.types) = (names(&columns)?, Some(types(&columns)?));
     }
-    settings.finish(&[&HDFS_TUNING[..], &["fieldDelimiter", "nullFormat"]].concat()).map(|()| writer)
+    settings
+        .finish(&[&HDFS_TUNING[..], &["fieldDelimiter", "nullFormat"]].concat())
+        .map(|()| writer)
 }
 
 fn odps(mut settings: Object<'_>) -> Result<Writer> {
@@ -253,52 +411,101 @@ fn odps(mut settings: Object<'_>) -> Result<Writer> {
     // It is split before it is bound, so that a value stays one value.
     let partition = settings.read(&["partition"], |node| {
         let pair = |text: &str| {
-            let (name, value) =
-                text.split_once('=').ok_or_else(|| node.fault("expected name=value, such as pt=${bizdate}"))?;
+            let (name, value) = text
+                .split_once('=')
+                .ok_or_else(|| node.fault("expected name=value, such as pt=${bizdate}"))?;
             let value = value.trim().trim_matches(['\'', '"']);
             if value.contains('*') {
-                return Err(
-                    node.fault(format!("{value} is not one value; write ${{name}}, and give --param name=VALUE"))
-                );
+                return Err(node.fault(format!(
+                    "{value} is not one value; write ${{name}}, and give --param name=VALUE"
+                )));
             }
             Ok((node.bind(name.trim())?, node.bind(value)?))
         };
-        let parts = node.list()?.iter().map(|part| part.template(true)).collect::<Result<Vec<_>>>()?.join(",");
+        let parts = node
+            .list()?
+            .iter()
+            .map(|part| part.template(true))
+            .collect::<Result<Vec<_>>>()?
+            .join(",");
         parts.split([',', '/']).map(pair).collect()
     })?;
     let target = Target::Table {
-        name: table.trim().rsplit('.').next().unwrap_or_default().to_owned(),
+        name: table
+            .trim()
+            .rsplit('.')
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
         partition: partition.unwrap_or_default(),
-        empty_as_null: settings.read(&["emptyAsNull"], Node::flag)?.unwrap_or(false),
+        empty_as_null: settings
+            .read(&["emptyAsNull"], Node::flag)?
+            .unwrap_or(false),
     };
-    let mode =
-        if settings.read(&["truncate"], Node::flag)? == Some(true) { WriteMode::Overwrite } else { WriteMode::Append };
-    let writer = Writer { names: settings.read(&["column"], names)?.flatten(), mode: Some(mode), ..Writer::to(target) };
+    let mode = if settings.read(&["truncate"], Node::flag)? == Some(true) {
+        WriteMode::Overwrite
+    } else {
+        WriteMode::Append
+    };
+    let writer = Writer {
+        names: settings.read(&["column"], names)?.flatten(),
+        mode: Some(mode),
+        ..Writer::to(target)
+    };
     settings.finish(&ODPS_TUNING).map(|()| writer)
 }
 
 fn collection(mut settings: Object<'_>) -> Result<Writer> {
-    let (connection, columns) = (Connection::read(&mut settings)?, settings.require(&["column"])?);
+    let (connection, columns) = (
+        Connection::read(&mut settings)?,
+        settings.require(&["column"])?,
+    );
     let mut entries = Entry::read_all(&columns)?;
-    for entry in entries.iter_mut().filter(|entry| entry.has_type(&["string"]) && entry.get("name") != Some("_id")) {
+    for entry in entries
+        .iter_mut()
+        .filter(|entry| entry.has_type(&["string"]) && entry.get("name") != Some("_id"))
+    {
         entry.set("type", "text");
     }
     let upsert_key = |mode: &Node<'_>| {
         if mode.is_object() {
             let mut mode = mode.object()?;
-            let replaces = mode.read(&["isReplace", "isUpsert"], Node::flag)?.unwrap_or(false);
-            let key = replaces.then(|| mode.require(&["replaceKey", "upsertKey"])?.text()).transpose()?;
+            let replaces = mode
+                .read(&["isReplace", "isUpsert"], Node::flag)?
+                .unwrap_or(false);
+            let key = replaces
+                .then(|| mode.require(&["replaceKey", "upsertKey"])?.text())
+                .transpose()?;
             return mode.finish(&["replaceKey", "upsertKey"]).map(|()| key);
         }
         let text = mode.text()?;
-        match text.trim().strip_suffix(')').and_then(|call| call.split_once('(')) {
-            Some((verb, key)) if verb.trim().eq_ignore_ascii_case("update") => Ok(Some(key.to_owned())),
+        match text
+            .trim()
+            .strip_suffix(')')
+            .and_then(|call| call.split_once('('))
+        {
+            Some((verb, key)) if verb.trim().eq_ignore_ascii_case("update") => {
+                Ok(Some(key.to_owned()))
+            }
             _ => mode.choice(&[("insert", None), ("update(<key>)", None)]),
         }
     };
     let mut options = vec![("create", "true".to_owned())];
-    options.extend(settings.read(&["writeMode", "upsertInfo"], upsert_key)?.flatten().map(|key| ("upsert_key", key)));
-    let batch_size = settings.read(&["batchSize"], Node::number::<u32>)?.filter(|size| *size > 0);
+    options.extend(
+        settings
+            .read(&["writeMode", "upsertInfo"], upsert_key)?
+            .flatten()
+            .map(|key| ("upsert_key", key)),
+    );
+    let batch_size = settings
+        .read(&["batchSize"], Node::number::<u32>)?
+        .filter(|size| *size > 0);
     options.extend(batch_size.map(|size| ("batch_size", size.to_string())));
-    settings.finish(&["envType"]).map(|()| Writer::to(Target::Collection { connection, entries, options }))
+    settings.finish(&["envType"]).map(|()| {
+        Writer::to(Target::Collection {
+            connection,
+            entries,
+            options,
+        })
+    })
 }

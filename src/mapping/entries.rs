@@ -57,7 +57,8 @@ impl MappedType {
             .split_once('.')
             .filter(|(prefix, _)| prefix.trim().eq_ignore_ascii_case("document"))
             .map_or(name, |(_, bare)| bare);
-        choose("type", bare, &TYPES).map_err(|error| error.advise("Each may be written as document.<type>"))
+        choose("type", bare, &TYPES)
+            .map_err(|error| error.advise("Each may be written as document.<type>"))
     }
 
     fn data_type(self, zone: &Zone) -> DataType {
@@ -113,9 +114,12 @@ impl Mapping {
             refuse!(r#"there is no entry; one looks like {{"name": "_id", "type": "string"}}"#);
         }
         let entries = values.iter().map(|parsed| {
-            Entry::read(parsed.value()).map_err(|error| error.at(Position::default().after(&text[..parsed.offset])))
+            Entry::read(parsed.value())
+                .map_err(|error| error.at(Position::default().after(&text[..parsed.offset])))
         });
-        Ok(Self { entries: entries.collect::<Result<_>>()? })
+        Ok(Self {
+            entries: entries.collect::<Result<_>>()?,
+        })
     }
 
     /// The paths whose types are left to inference when there is no column list.
@@ -132,7 +136,11 @@ impl Mapping {
                 listed.len()
             );
         }
-        self.entries.iter().zip(listed).map(|(entry, field)| entry.column(field.as_ref().clone(), false)).collect()
+        self.entries
+            .iter()
+            .zip(listed)
+            .map(|(entry, field)| entry.column(field.as_ref().clone(), false))
+            .collect()
     }
 
     /// The columns of a mapping alone. `infer` gives the field of an entry that has no type, and `form_at` what the
@@ -146,29 +154,48 @@ impl Mapping {
         let column = |(entry, name): (&Entry, String)| match (entry.mapped_type, &entry.origin) {
             (None, Origin::Path(path)) => entry.column(infer(path).with_name(name), true),
             (Some(MappedType::Text(_)), Origin::Path(path)) if let Some(form) = form_at(path) => {
-                entry.column(tagged(Field::new(name, DataType::Utf8, true), form.tag()), false)
+                entry.column(
+                    tagged(Field::new(name, DataType::Utf8, true), form.tag()),
+                    false,
+                )
             }
-            (mapped, _) => entry
-                .column(Field::new(name, mapped.map_or(DataType::Utf8, |mapped| mapped.data_type(zone)), true), false),
+            (mapped, _) => entry.column(
+                Field::new(
+                    name,
+                    mapped.map_or(DataType::Utf8, |mapped| mapped.data_type(zone)),
+                    true,
+                ),
+                false,
+            ),
         };
         self.entries.iter().zip(self.names()?).map(column).collect()
     }
 
     pub(crate) fn names(&self) -> Result<Vec<String>> {
-        let name = |(position, entry): (usize, &Entry), whole: bool| match (&entry.alias, &entry.origin) {
-            (Some(alias), _) => alias.clone(),
-            (None, Origin::Path(path) | Origin::Joined(path, _)) => {
-                path.0[if whole { 0 } else { path.0.len() - 1 }..].join("_")
-            }
-            (None, _) => format!("constant_{}", position + 1),
-        };
+        let name =
+            |(position, entry): (usize, &Entry), whole: bool| match (&entry.alias, &entry.origin) {
+                (Some(alias), _) => alias.clone(),
+                (None, Origin::Path(path) | Origin::Joined(path, _)) => {
+                    path.0[if whole { 0 } else { path.0.len() - 1 }..].join("_")
+                }
+                (None, _) => format!("constant_{}", position + 1),
+            };
         let mut uses = HashMap::<String, usize>::new();
-        self.entries.iter().enumerate().for_each(|entry| *uses.entry(name(entry, false)).or_default() += 1);
-        let names: Vec<_> =
-            self.entries.iter().enumerate().map(|entry| name(entry, uses[&name(entry, false)] > 1)).collect();
+        self.entries
+            .iter()
+            .enumerate()
+            .for_each(|entry| *uses.entry(name(entry, false)).or_default() += 1);
+        let names: Vec<_> = self
+            .entries
+            .iter()
+            .enumerate()
+            .map(|entry| name(entry, uses[&name(entry, false)] > 1))
+            .collect();
         let mut seen = std::collections::HashSet::new();
         if let Some(repeated) = names.iter().find(|name| !seen.insert(*name)) {
-            refuse!(r#"two entries of the mapping give a column called {repeated}; rename one with "as""#);
+            refuse!(
+                r#"two entries of the mapping give a column called {repeated}; rename one with "as""#
+            );
         }
         Ok(names)
     }
@@ -176,11 +203,21 @@ impl Mapping {
 
 impl Entry {
     fn of(origin: Origin) -> Self {
-        Self { origin, mapped_type: None, alias: None, item_type: None, required: false }
+        Self {
+            origin,
+            mapped_type: None,
+            alias: None,
+            item_type: None,
+            required: false,
+        }
     }
 
     fn combine(name: String) -> Self {
-        Self { mapped_type: Some(MappedType::Combine), alias: Some(name), ..Self::of(Origin::Combine) }
+        Self {
+            mapped_type: Some(MappedType::Combine),
+            alias: Some(name),
+            ..Self::of(Origin::Combine)
+        }
     }
 
     fn read(value: Value<'_>) -> Result<Self> {
@@ -192,25 +229,44 @@ impl Entry {
         };
         match value.kind {
             Kind::EmbeddedDocument => {}
-            Kind::String | Kind::Int32 | Kind::Int64 | Kind::Double => return Self::from_name(&text(value)),
+            Kind::String | Kind::Int32 | Kind::Int64 | Kind::Double => {
+                return Self::from_name(&text(value));
+            }
             _ => refuse!("an entry is an object or a string, not {}", describe(value)),
         }
         let (mut parts, mut names, mut elements) = ([const { None }; 6], None, value.elements()?);
         while let Some((key, part)) = elements.next()? {
             let key = String::from_utf8_lossy(key.bytes);
-            let keys = [("name", 0), ("type", 1), ("splitter", 2), ("as", 3), ("itemtype", 4), ("required", 5)];
+            let keys = [
+                ("name", 0),
+                ("type", 1),
+                ("splitter", 2),
+                ("as", 3),
+                ("itemtype", 4),
+                ("required", 5),
+            ];
             let index = choose("key", &key, &keys)?;
             if index == 0 && part.kind == Kind::Array {
                 let (mut items, names) = (part.elements()?, names.insert(Vec::new()));
                 while let Some((_, item)) = items.next()? {
                     names.push(text(item));
                 }
-            } else if matches!(part.kind, Kind::EmbeddedDocument | Kind::Array) || parts[index].is_some() {
+            } else if matches!(part.kind, Kind::EmbeddedDocument | Kind::Array)
+                || parts[index].is_some()
+            {
                 refuse!("{key} takes one string, not {}", describe(part));
             }
             parts[index] = (!part.is_null()).then(|| text(part));
         }
-        let [Some(name), mapped_type, splitter, alias, item_type, required] = parts else {
+        let [
+            Some(name),
+            mapped_type,
+            splitter,
+            alias,
+            item_type,
+            required,
+        ] = parts
+        else {
             refuse!(r#"the entry has no "name""#)
         };
         let mapped_type = mapped_type.as_deref().map(MappedType::parse).transpose()?;
@@ -225,13 +281,22 @@ impl Entry {
         };
         (entry.mapped_type, entry.alias) = (mapped_type.or(entry.mapped_type), alias);
         entry.item_type = item_type.as_deref().map(MappedType::parse).transpose()?;
-        entry.required = choose("value", required.as_deref().unwrap_or("false"), &[("true", true), ("false", false)])?;
+        entry.required = choose(
+            "value",
+            required.as_deref().unwrap_or("false"),
+            &[("true", true), ("false", false)],
+        )?;
         match (splitter, &entry.origin) {
             (Some(splitter), _) if splitter.len() > MAX_SPLITTER_BYTES => {
                 refuse!("a splitter may have up to {MAX_SPLITTER_BYTES} bytes")
             }
-            (Some(splitter), Origin::Path(path)) if matches!(mapped_type, None | Some(MappedType::Array)) => {
-                (entry.origin, entry.mapped_type) = (Origin::Joined(path.clone(), splitter), Some(MappedType::Array));
+            (Some(splitter), Origin::Path(path))
+                if matches!(mapped_type, None | Some(MappedType::Array)) =>
+            {
+                (entry.origin, entry.mapped_type) = (
+                    Origin::Joined(path.clone(), splitter),
+                    Some(MappedType::Array),
+                );
             }
             (Some(splitter), _) if !splitter.is_empty() => {
                 refuse!("{name} has a splitter, which only the type array takes")
@@ -243,22 +308,37 @@ impl Entry {
 
     fn from_name(name: &str) -> Result<Self> {
         let unsigned = name.strip_prefix('-').unwrap_or(name);
-        let numeric = unsigned.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') && name.parse::<f64>().is_ok();
+        let numeric = unsigned
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+            && name.parse::<f64>().is_ok();
         let (constant, mapped_type) = match name.strip_prefix('\'') {
             Some(quoted) => (
-                quoted
-                    .strip_suffix('\'')
-                    .ok_or_else(|| Error::invalid(format!("the constant {name} lacks its closing quote")))?,
+                quoted.strip_suffix('\'').ok_or_else(|| {
+                    Error::invalid(format!("the constant {name} lacks its closing quote"))
+                })?,
                 MappedType::Text(None),
             ),
-            None if name.eq_ignore_ascii_case("combine()") => return Ok(Self::combine("combine".to_owned())),
-            None if numeric => (name, if name.contains('.') { MappedType::Double } else { MappedType::Long }),
+            None if name.eq_ignore_ascii_case("combine()") => {
+                return Ok(Self::combine("combine".to_owned()));
+            }
+            None if numeric => (
+                name,
+                if name.contains('.') {
+                    MappedType::Double
+                } else {
+                    MappedType::Long
+                },
+            ),
             None => return Self::from_path(name),
         };
         if constant.len() > MAX_CONSTANT_BYTES {
             refuse!("a constant may have up to {MAX_CONSTANT_BYTES} bytes");
         }
-        Ok(Self { mapped_type: Some(mapped_type), ..Self::of(Origin::Constant(constant.to_owned())) })
+        Ok(Self {
+            mapped_type: Some(mapped_type),
+            ..Self::of(Origin::Constant(constant.to_owned()))
+        })
     }
 
     fn from_path(dotted: &str) -> Result<Self> {
@@ -267,7 +347,10 @@ impl Entry {
 
     fn at(path: Path) -> Result<Self> {
         if path.0.is_empty()
-            || path.0.iter().any(|name| name.is_empty() || name.contains('\0'))
+            || path
+                .0
+                .iter()
+                .any(|name| name.is_empty() || name.contains('\0'))
             || path.0.len() > crate::raw::MAX_DEPTH
         {
             refuse!(
@@ -281,11 +364,18 @@ impl Entry {
     fn column(&self, field: Field, inferred: bool) -> Result<Column> {
         let (name, data_type) = (field.name(), field.data_type());
         let origin = match &self.origin {
-            Origin::Joined(path, _) if matches!(data_type, DataType::List(_)) => Origin::Path(path.clone()),
-            Origin::Joined(..) if !data_type.is_string() => {
-                refuse!("{name} is a joined array, so it must be STRING, not {}", sql_type(data_type))
+            Origin::Joined(path, _) if matches!(data_type, DataType::List(_)) => {
+                Origin::Path(path.clone())
             }
-            Origin::Path(path) if self.mapped_type == Some(MappedType::Array) && data_type.is_string() => {
+            Origin::Joined(..) if !data_type.is_string() => {
+                refuse!(
+                    "{name} is a joined array, so it must be STRING, not {}",
+                    sql_type(data_type)
+                )
+            }
+            Origin::Path(path)
+                if self.mapped_type == Some(MappedType::Array) && data_type.is_string() =>
+            {
                 refuse!(
                     r#"{path} has the type array, which needs a "splitter" to join its items; the type arrays gives JSON"#
                 )
@@ -296,6 +386,11 @@ impl Entry {
             Some(MappedType::Text(form)) => (form, None),
             _ => (None, self.item_type.map(|item| item.data_type(Zone::utc()))),
         };
-        Ok(Column { required: self.required, form, item_type, ..Column::new(Arc::new(field), origin, inferred) })
+        Ok(Column {
+            required: self.required,
+            form,
+            item_type,
+            ..Column::new(Arc::new(field), origin, inferred)
+        })
     }
 }

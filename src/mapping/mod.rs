@@ -60,12 +60,16 @@ impl Path {
     }
 
     pub fn value_in<'a>(&self, document: Value<'a>) -> Option<Value<'a>> {
-        self.0.iter().try_fold(document, |value, name| value.get(name))
+        self.0
+            .iter()
+            .try_fold(document, |value, name| value.get(name))
     }
 
     /// The leading names that a query can spell: it would misread a dot, a leading `$` or an empty name.
     pub fn addressable(&self) -> &[String] {
-        let plain = |name: &&String| !name.is_empty() && !name.starts_with('$') && !name.contains(['.', '\0']);
+        let plain = |name: &&String| {
+            !name.is_empty() && !name.starts_with('$') && !name.contains(['.', '\0'])
+        };
         &self.0[..self.0.iter().take_while(plain).count()]
     }
 
@@ -143,12 +147,23 @@ pub(crate) fn tagged(field: Field, tag: &str) -> Field {
 
 impl Column {
     pub fn new(field: FieldRef, origin: Origin, inferred: bool) -> Self {
-        Self { field, origin, inferred, required: false, form: None, item_type: None }
+        Self {
+            field,
+            origin,
+            inferred,
+            required: false,
+            form: None,
+            item_type: None,
+        }
     }
 
     /// The column that reads the field of its own name.
     pub fn named(field: FieldRef, inferred: bool) -> Self {
-        let origin = if field.name() == REST { Origin::Combine } else { Origin::Path(Path::field(field.name())) };
+        let origin = if field.name() == REST {
+            Origin::Combine
+        } else {
+            Origin::Path(Path::field(field.name()))
+        };
         Self::new(field, origin, inferred)
     }
 
@@ -161,15 +176,26 @@ impl Column {
 
     /// A member of a struct column, as a column of its own.
     pub fn member(&self, name: &str) -> Option<Self> {
-        let (DataType::Struct(members), Origin::Path(path)) = (self.field.data_type(), &self.origin) else {
+        let (DataType::Struct(members), Origin::Path(path)) =
+            (self.field.data_type(), &self.origin)
+        else {
             return None;
         };
-        Some(Self::new(members.find(name)?.1.clone(), Origin::Path(path.join(name)), self.inferred))
+        Some(Self::new(
+            members.find(name)?.1.clone(),
+            Origin::Path(path.join(name)),
+            self.inferred,
+        ))
     }
 }
 
 pub(crate) fn schema_of(columns: &[Column]) -> SchemaRef {
-    Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Fields>()))
+    Arc::new(Schema::new(
+        columns
+            .iter()
+            .map(|column| column.field.clone())
+            .collect::<Fields>(),
+    ))
 }
 
 /// Milliseconds are what BSON stores, and they reach the year 9999, which nanoseconds do not.
@@ -192,9 +218,18 @@ pub(crate) fn map_parts(entries: &Field) -> Option<(&FieldRef, &FieldRef)> {
 }
 
 /// `data_type` with `change` applied to each type in it that is not nested.
-pub(crate) fn map_leaves(data_type: &DataType, change: &impl Fn(&DataType) -> DataType) -> DataType {
-    let child =
-        |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(map_leaves(field.data_type(), change)));
+pub(crate) fn map_leaves(
+    data_type: &DataType,
+    change: &impl Fn(&DataType) -> DataType,
+) -> DataType {
+    let child = |field: &FieldRef| {
+        Arc::new(
+            field
+                .as_ref()
+                .clone()
+                .with_data_type(map_leaves(field.data_type(), change)),
+        )
+    };
     match data_type {
         DataType::List(item) => DataType::List(child(item)),
         DataType::Map(entries, sorted) => DataType::Map(child(entries), *sorted),

@@ -35,7 +35,10 @@ const NAMES: [(Kind, &str); 21] = [
 ];
 
 pub(crate) fn kind_name(kind: Kind) -> &'static str {
-    NAMES.iter().find(|(named, _)| *named == kind).map_or("", |(_, name)| name)
+    NAMES
+        .iter()
+        .find(|(named, _)| *named == kind)
+        .map_or("", |(_, name)| name)
 }
 
 /// A set of BSON types.
@@ -92,7 +95,11 @@ impl Kinds {
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        NAMES.iter().filter(|(kind, _)| self.has(*kind)).map(|(_, name)| *name).collect()
+        NAMES
+            .iter()
+            .filter(|(kind, _)| self.has(*kind))
+            .map(|(_, name)| *name)
+            .collect()
     }
 }
 
@@ -109,8 +116,12 @@ pub(crate) fn takes(field: &Field, inferred: bool) -> Kinds {
         (DataType::Decimal128(..), true) => Kinds::NUMBERS,
         (DataType::Timestamp(..), true) => Kinds::of(&[Kind::DateTime]),
         (DataType::Binary, true) => Kinds::of(&[Kind::Binary]),
-        (DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::List(_), _) => Kinds::ALL,
-        (DataType::Float32 | DataType::Float64 | DataType::Decimal128(..), _) => Kinds::NUMBERS.and(Kinds::TEXT),
+        (DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::List(_), _) => {
+            Kinds::ALL
+        }
+        (DataType::Float32 | DataType::Float64 | DataType::Decimal128(..), _) => {
+            Kinds::NUMBERS.and(Kinds::TEXT)
+        }
         (integer, _) if integer.is_integer() => Kinds::NUMBERS.and(Kinds::TEXT),
         (DataType::Boolean, _) => Kinds::of(&[Kind::Boolean]),
         (DataType::Timestamp(..) | DataType::Date32, _) => {
@@ -132,16 +143,24 @@ pub(crate) fn check_supported(field: &Field, depth: usize) -> Result<usize> {
         refuse!("the type of {name} is nested more than {MAX_TYPE_DEPTH} levels deep");
     }
     if !field.is_nullable() {
-        refuse!("{name} cannot be NOT NULL, since any document may lack a field; remove the constraint");
+        refuse!(
+            "{name} cannot be NOT NULL, since any document may lack a field; remove the constraint"
+        );
     }
     match field.data_type() {
         DataType::List(item) => check_supported(item, depth + 1),
         DataType::Struct(members) if !members.is_empty() => {
             let mut names = std::collections::HashSet::new();
             if let Some(repeated) = members.iter().find(|member| !names.insert(member.name())) {
-                refuse!("the struct {name} has two members called {}", repeated.name());
+                refuse!(
+                    "the struct {name} has two members called {}",
+                    repeated.name()
+                );
             }
-            members.iter().map(|member| check_supported(member, depth + 1)).sum()
+            members
+                .iter()
+                .map(|member| check_supported(member, depth + 1))
+                .sum()
         }
         DataType::Map(entries, _) => match map_parts(entries) {
             Some((key, value)) if key.data_type().is_string() => check_supported(value, depth + 1),
@@ -176,13 +195,26 @@ pub(crate) fn sql_type(data_type: &DataType) -> String {
         DataType::Struct(members) => {
             let members: Vec<_> = members
                 .iter()
-                .map(|member| format!("{} {}", quote_name(member.name()), sql_type(member.data_type())))
+                .map(|member| {
+                    format!(
+                        "{} {}",
+                        quote_name(member.name()),
+                        sql_type(member.data_type())
+                    )
+                })
                 .collect();
             let members = members.join(", ");
-            format!("STRUCT<{members}{}>", if members.ends_with('>') { " " } else { "" })
+            format!(
+                "STRUCT<{members}{}>",
+                if members.ends_with('>') { " " } else { "" }
+            )
         }
         DataType::Map(entries, _) if let Some((key, value)) = map_parts(entries) => {
-            format!("MAP({}, {})", sql_type(key.data_type()), sql_type(value.data_type()))
+            format!(
+                "MAP({}, {})",
+                sql_type(key.data_type()),
+                sql_type(value.data_type())
+            )
         }
         other => other.to_string(),
     }
@@ -192,6 +224,12 @@ pub(crate) fn sql_type(data_type: &DataType) -> String {
 pub(crate) fn quote_name(name: &str) -> String {
     let plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let keyword = sqlparser::keywords::ALL_KEYWORDS.binary_search(&name.to_ascii_uppercase().as_str()).is_ok();
-    if plain && !keyword { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    let keyword = sqlparser::keywords::ALL_KEYWORDS
+        .binary_search(&name.to_ascii_uppercase().as_str())
+        .is_ok();
+    if plain && !keyword {
+        name.to_owned()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
 }

@@ -20,7 +20,11 @@ pub(crate) const MAX_PARALLELISM: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(super) enum Place {
-    Collection { server: Server, database: String, collection: String },
+    Collection {
+        server: Server,
+        database: String,
+        collection: String,
+    },
     Dump(String),
     OpenedDump(Location),
 }
@@ -73,16 +77,29 @@ impl TableBuilder {
         }
     }
 
-    pub(crate) fn at(origin: Origin, database: Option<&str>, collection: Option<&str>) -> Result<Self> {
+    pub(crate) fn at(
+        origin: Origin,
+        database: Option<&str>,
+        collection: Option<&str>,
+    ) -> Result<Self> {
         Ok(Self::new(match (origin, collection) {
             (Origin::File(location), _) => Place::OpenedDump(location),
-            (_, None) => refuse!("the option collection is required: OPTIONS (collection 'orders')"),
-            (Origin::Folder(folder), Some(name)) => Place::OpenedDump(
-                folder.file(&database.map_or_else(|| name.to_owned(), |database| format!("{database}.{name}")))?,
-            ),
+            (_, None) => {
+                refuse!("the option collection is required: OPTIONS (collection 'orders')")
+            }
+            (Origin::Folder(folder), Some(name)) => Place::OpenedDump(folder.file(
+                &database.map_or_else(|| name.to_owned(), |database| format!("{database}.{name}")),
+            )?),
             (Origin::Server(server), Some(name)) => {
-                match database.map(str::to_owned).or_else(|| server.default_database()) {
-                    Some(database) => Place::Collection { server, database, collection: name.to_owned() },
+                match database
+                    .map(str::to_owned)
+                    .or_else(|| server.default_database())
+                {
+                    Some(database) => Place::Collection {
+                        server,
+                        database,
+                        collection: name.to_owned(),
+                    },
                     None => refuse!(
                         "{server} names no database; put one in the URI, as in mongodb://host/shop, or add the option database"
                     ),
@@ -93,12 +110,18 @@ impl TableBuilder {
 
     /// The column list. Every field must be nullable.
     pub fn schema(self, schema: SchemaRef) -> Self {
-        Self { schema: Some(schema), ..self }
+        Self {
+            schema: Some(schema),
+            ..self
+        }
     }
 
     /// The path that each column reads.
     pub fn mapping(self, mapping: Mapping) -> Self {
-        Self { mapping: Some(mapping), ..self }
+        Self {
+            mapping: Some(mapping),
+            ..self
+        }
     }
 
     /// Only the documents that match this filter are in the table.
@@ -120,17 +143,26 @@ impl TableBuilder {
 
     /// How many documents may be skipped or nulled before a scan fails.
     pub fn max_errors(self, most: MaxErrors) -> Self {
-        Self { max_errors: Some(most), ..self }
+        Self {
+            max_errors: Some(most),
+            ..self
+        }
     }
 
     /// The folder to which each scan writes the documents that it skipped or nulled.
     pub fn rejects(self, folder: impl Into<String>) -> Self {
-        Self { rejects: Some(folder.into()), ..self }
+        Self {
+            rejects: Some(folder.into()),
+            ..self
+        }
     }
 
     /// The zone of inferred and mapped timestamps, of DATE columns, and of text without an offset. UTC by default.
     pub fn timezone(self, zone: impl Into<String>) -> Self {
-        Self { timezone: Some(zone.into()), ..self }
+        Self {
+            timezone: Some(zone.into()),
+            ..self
+        }
     }
 
     /// How documents and arrays are written in STRING columns.
@@ -185,12 +217,18 @@ impl TableBuilder {
 
     /// Makes each inserted row replace the document that has the same values in these columns or paths, if there is one.
     pub fn upsert_key(self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { upsert_key: keys.into_iter().map(Into::into).collect(), ..self }
+        Self {
+            upsert_key: keys.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// The runtime whose object stores hold the dump and the rejects. Without one, only local paths work.
     pub fn runtime(self, runtime: Arc<RuntimeEnv>) -> Self {
-        Self { runtime: Some(runtime), ..self }
+        Self {
+            runtime: Some(runtime),
+            ..self
+        }
     }
 
     /// Checks the options and that the source exists, and settles the columns.
@@ -202,7 +240,10 @@ impl TableBuilder {
         Ok(Rules {
             on_error: self.on_error,
             json: self.json,
-            zone: self.timezone.as_deref().map_or_else(|| Ok(Zone::default()), Zone::new)?,
+            zone: self
+                .timezone
+                .as_deref()
+                .map_or_else(|| Ok(Zone::default()), Zone::new)?,
         })
     }
 
@@ -217,26 +258,41 @@ impl TableBuilder {
                 "max_errors and rejects need on_error 'skip' or 'null'; without it the first misfit fails the statement"
             );
         }
-        if reading.batch_size.is_some_and(|size| size == 0 || size > i32::MAX as u32)
-            || reading.parallelism.is_some_and(|cursors| !(1..=MAX_PARALLELISM).contains(&cursors))
+        if reading
+            .batch_size
+            .is_some_and(|size| size == 0 || size > i32::MAX as u32)
+            || reading
+                .parallelism
+                .is_some_and(|cursors| !(1..=MAX_PARALLELISM).contains(&cursors))
         {
-            refuse!("batch_size must be from 1 to {}, and parallelism from 1 to {MAX_PARALLELISM}", i32::MAX);
+            refuse!(
+                "batch_size must be from 1 to {}, and parallelism from 1 to {MAX_PARALLELISM}",
+                i32::MAX
+            );
         }
         if let Some(stages) = &reading.pipeline {
             if !reading.query.is_empty() {
-                refuse!("a table takes a query or a pipeline, not both; make the query a $match stage");
+                refuse!(
+                    "a table takes a query or a pipeline, not both; make the query a $match stage"
+                );
             }
             if let Some(stage) = stages
                 .iter()
                 .flat_map(Document::keys)
                 .find(|name| matches!(name.as_str(), "$out" | "$merge" | "$changeStream"))
             {
-                refuse!("a pipeline cannot have a {stage} stage: reading a table must write nothing, and must end");
+                refuse!(
+                    "a pipeline cannot have a {stage} stage: reading a table must write nothing, and must end"
+                );
             }
         }
         check_size(reading.pipeline.iter().flatten().chain([&reading.query]))?;
         let dump = match &self.place {
-            Place::Collection { server, database, collection } => {
+            Place::Collection {
+                server,
+                database,
+                collection,
+            } => {
                 return Ok(Source::Server {
                     server: server.clone(),
                     database: database.clone(),
@@ -248,7 +304,9 @@ impl TableBuilder {
             Place::OpenedDump(location) => location.clone(),
         };
         if reading.pipeline.is_some() || !reading.query.is_empty() {
-            refuse!("query and pipeline are run by a server, and {dump} is a dump; filter it with WHERE");
+            refuse!(
+                "query and pipeline are run by a server, and {dump} is a dump; filter it with WHERE"
+            );
         }
         Ok(Source::Dump(dump))
     }
@@ -258,7 +316,9 @@ impl TableBuilder {
 fn check_size<'a>(documents: impl Iterator<Item = &'a Document>) -> Result<()> {
     let stages = bson::doc! { "": documents.cloned().map(Bson::from).collect::<Vec<_>>() };
     if stages.to_vec()?.len() > 8 << 20 {
-        refuse!("a query or pipeline may take up to 8 MiB as BSON; join a file for a longer list of values");
+        refuse!(
+            "a query or pipeline may take up to 8 MiB as BSON; join a file for a longer list of values"
+        );
     }
     Ok(())
 }

@@ -47,7 +47,10 @@ impl MongoCatalog {
     /// The catalog of a `mongodump` folder, given as a path or as a URL of one of the runtime's object stores.
     pub async fn dump(folder: &str, runtime: &RuntimeEnv) -> Result<Self> {
         Ok(Self::of(
-            Origin::Folder(crate::dump::DumpFolder::open(crate::location::Location::parse(folder, runtime)?).await?),
+            Origin::Folder(
+                crate::dump::DumpFolder::open(crate::location::Location::parse(folder, runtime)?)
+                    .await?,
+            ),
             Zone::default(),
         ))
     }
@@ -58,7 +61,11 @@ impl MongoCatalog {
     }
 
     pub(crate) fn of(origin: Origin, zone: Zone) -> Self {
-        Self { origin, zone, schemas: Mutex::default() }
+        Self {
+            origin,
+            zone,
+            schemas: Mutex::default(),
+        }
     }
 
     /// Fetches the names of all databases and collections, for `SHOW TABLES` and `information_schema`.
@@ -69,7 +76,11 @@ impl MongoCatalog {
     }
 
     /// Lists only the database and the collection of these names, where they are given.
-    pub(crate) async fn list(&self, only_database: Option<&str>, only_collection: Option<&str>) -> Result<()> {
+    pub(crate) async fn list(
+        &self,
+        only_database: Option<&str>,
+        only_collection: Option<&str>,
+    ) -> Result<()> {
         let mut names = match &self.origin {
             Origin::Server(server) => server.database_names().await?,
             Origin::Folder(folder) => folder.databases.keys().cloned().collect(),
@@ -79,7 +90,11 @@ impl MongoCatalog {
         names.extend(self.origin.default_database());
         names.retain(|name| only_database.is_none_or(|only| only == name));
         let list = |name: String| async move {
-            match self.schema(&name).as_deref().and_then(|schema| schema.downcast_ref::<Database>()) {
+            match self
+                .schema(&name)
+                .as_deref()
+                .and_then(|schema| schema.downcast_ref::<Database>())
+            {
                 Some(database) => database.collection_names().await.map(|mut names| {
                     names.retain(|name| only_collection.is_none_or(|only| only == name));
                     *locked(&database.listed) = names;
@@ -87,18 +102,30 @@ impl MongoCatalog {
                 None => Ok(()),
             }
         };
-        stream::iter(names).map(list).buffer_unordered(8).try_collect().await
+        stream::iter(names)
+            .map(list)
+            .buffer_unordered(8)
+            .try_collect()
+            .await
     }
 
     /// Keeps a later look at the columns of one table from sampling all that were listed.
     pub(crate) fn forget_listing(&self) {
-        for database in locked(&self.schemas).values().filter_map(|schema| schema.downcast_ref::<Database>()) {
+        for database in locked(&self.schemas)
+            .values()
+            .filter_map(|schema| schema.downcast_ref::<Database>())
+        {
             locked(&database.listed).clear();
         }
     }
 
-    pub(crate) fn database(&self, name: &str, declared: Option<Arc<dyn SchemaProvider>>) -> Database {
-        let declared = declared.unwrap_or_else(|| Arc::new(datafusion::catalog::MemorySchemaProvider::new()));
+    pub(crate) fn database(
+        &self,
+        name: &str,
+        declared: Option<Arc<dyn SchemaProvider>>,
+    ) -> Database {
+        let declared =
+            declared.unwrap_or_else(|| Arc::new(datafusion::catalog::MemorySchemaProvider::new()));
         Database {
             origin: self.origin.clone(),
             name: name.to_owned(),
@@ -122,7 +149,10 @@ impl CatalogProvider for MongoCatalog {
     /// Any name is a database, as it is for MongoDB.
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
         Some(
-            locked(&self.schemas).entry(name.to_owned()).or_insert_with(|| Arc::new(self.database(name, None))).clone(),
+            locked(&self.schemas)
+                .entry(name.to_owned())
+                .or_insert_with(|| Arc::new(self.database(name, None)))
+                .clone(),
         )
     }
 
@@ -150,34 +180,55 @@ impl Database {
     pub async fn collection_names(&self) -> Result<Vec<String>> {
         match &self.origin {
             Origin::Server(server) => server.collection_names(&self.name).await,
-            Origin::Folder(folder) => {
-                Ok(folder.databases.get(&self.name).into_iter().flat_map(BTreeMap::keys).cloned().collect())
-            }
+            Origin::Folder(folder) => Ok(folder
+                .databases
+                .get(&self.name)
+                .into_iter()
+                .flat_map(BTreeMap::keys)
+                .cloned()
+                .collect()),
             Origin::File(_) => Ok(Vec::new()),
         }
     }
 
     /// Puts a better inference in the place of a collection's table. False if `name` is a declared table.
     pub fn replace_inferred(&self, name: &str, table: Arc<dyn TableProvider>) -> bool {
-        !self.declared.table_exist(name) && locked(&self.inferred).insert(name.to_owned(), table).is_some()
+        !self.declared.table_exist(name)
+            && locked(&self.inferred)
+                .insert(name.to_owned(), table)
+                .is_some()
     }
 
     async fn infer(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let place = match &self.origin {
             // No collection has such a name, so the server need not be asked.
             _ if name.is_empty() || name.contains(['$', '\0']) => return Ok(None),
-            Origin::Server(server) => {
-                Place::Collection { server: server.clone(), database: self.name.clone(), collection: name.to_owned() }
-            }
+            Origin::Server(server) => Place::Collection {
+                server: server.clone(),
+                database: self.name.clone(),
+                collection: name.to_owned(),
+            },
             Origin::Folder(folder)
-                if let Some(file) = folder.databases.get(&self.name).and_then(|files| files.get(name)) =>
+                if let Some(file) = folder
+                    .databases
+                    .get(&self.name)
+                    .and_then(|files| files.get(name)) =>
             {
                 Place::OpenedDump(file.clone())
             }
             _ => return Ok(None),
         };
-        match TableBuilder::new(place).timezone(&*self.zone.name).build().await {
-            Ok(table) => Ok(Some(locked(&self.inferred).entry(name.to_owned()).or_insert(Arc::new(table)).clone())),
+        match TableBuilder::new(place)
+            .timezone(&*self.zone.name)
+            .build()
+            .await
+        {
+            Ok(table) => Ok(Some(
+                locked(&self.inferred)
+                    .entry(name.to_owned())
+                    .or_insert(Arc::new(table))
+                    .clone(),
+            )),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -188,17 +239,35 @@ impl Database {
 impl SchemaProvider for Database {
     fn table_names(&self) -> Vec<String> {
         let mut names = BTreeSet::from_iter(self.declared.table_names());
-        names.extend(locked(&self.inferred).keys().chain(locked(&self.listed).iter()).cloned());
+        names.extend(
+            locked(&self.inferred)
+                .keys()
+                .chain(locked(&self.listed).iter())
+                .cloned(),
+        );
         names.into_iter().collect()
     }
 
     async fn table(&self, name: &str) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
-        let known = self.declared.table(name).await?.or_else(|| locked(&self.inferred).get(name).cloned());
-        Ok(if known.is_some() { known } else { self.infer(name).await? })
+        let known = self
+            .declared
+            .table(name)
+            .await?
+            .or_else(|| locked(&self.inferred).get(name).cloned());
+        Ok(if known.is_some() {
+            known
+        } else {
+            self.infer(name).await?
+        })
     }
 
     async fn table_type(&self, name: &str) -> datafusion::error::Result<Option<TableType>> {
-        Ok(Some(self.declared.table_type(name).await?.unwrap_or(TableType::Base)))
+        Ok(Some(
+            self.declared
+                .table_type(name)
+                .await?
+                .unwrap_or(TableType::Base),
+        ))
     }
 
     fn register_table(
@@ -209,7 +278,10 @@ impl SchemaProvider for Database {
         self.declared.register_table(name, table)
     }
 
-    fn deregister_table(&self, name: &str) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
+    fn deregister_table(
+        &self,
+        name: &str,
+    ) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
         self.declared.deregister_table(name)
     }
 

@@ -9,7 +9,9 @@ use super::{MongoTable, TableBuilder};
 use crate::decode::Decoder;
 use crate::error::{ErrorKind, Result, refuse};
 use crate::infer::Profile;
-use crate::mapping::{Column, MAX_COLUMNS, Origin, Path, Rules, check_supported, schema_of, sql_type};
+use crate::mapping::{
+    Column, MAX_COLUMNS, Origin, Path, Rules, check_supported, schema_of, sql_type,
+};
 use crate::raw::Value;
 use crate::report::Progress;
 use crate::scan::{Opened, Source, Table};
@@ -28,16 +30,26 @@ pub(super) struct Evidence {
 
 impl TableBuilder {
     pub(super) fn infers(&self) -> bool {
-        self.schema.is_none() && self.mapping.as_ref().is_none_or(|mapping| mapping.has_untyped())
+        self.schema.is_none()
+            && self
+                .mapping
+                .as_ref()
+                .is_none_or(|mapping| mapping.has_untyped())
     }
 
     pub(crate) async fn build_reporting_to(self, progress: &Progress) -> Result<MongoTable> {
         let (source, rules) = (self.source()?, self.rules()?);
         // A fault in the declaration is reported without waiting for the server.
-        let declared = if self.infers() { None } else { Some(self.columns(&rules, &Profile::default(), &[])?) };
+        let declared = if self.infers() {
+            None
+        } else {
+            Some(self.columns(&rules, &Profile::default(), &[])?)
+        };
         let opened = match source.open().await {
             Err(error)
-                if error.kind() == ErrorKind::NotFound && self.create && matches!(source, Source::Server { .. }) =>
+                if error.kind() == ErrorKind::NotFound
+                    && self.create
+                    && matches!(source, Source::Server { .. }) =>
             {
                 Opened::Collections(Vec::new())
             }
@@ -45,7 +57,10 @@ impl TableBuilder {
         };
         let look = async {
             match &declared {
-                None if self.infer_all => Ok((opened.census(u64::MAX, progress).await?.unwrap_or_default(), true)),
+                None if self.infer_all => Ok((
+                    opened.census(u64::MAX, progress).await?.unwrap_or_default(),
+                    true,
+                )),
                 None => opened.sample().await,
                 Some(columns) => match opened.glance().await? {
                     profile
@@ -59,15 +74,28 @@ impl TableBuilder {
                 },
             }
         };
-        let (profile, whole) = look.await.map_err(|error: crate::Error| error.at(&source))?;
-        self.finish(source, Evidence { profile: Arc::new(profile), whole, wanted: Vec::new() })
+        let (profile, whole) = look
+            .await
+            .map_err(|error: crate::Error| error.at(&source))?;
+        self.finish(
+            source,
+            Evidence {
+                profile: Arc::new(profile),
+                whole,
+                wanted: Vec::new(),
+            },
+        )
     }
 
     pub(super) fn finish(self, source: Source, evidence: Evidence) -> Result<MongoTable> {
         let rules = self.rules()?;
         let columns = self.columns(&rules, &evidence.profile, &evidence.wanted)?;
         for path in declared_paths(&columns) {
-            if let Some(other) = evidence.profile.spelling_of(&path).filter(|seen| *seen != path) {
+            if let Some(other) = evidence
+                .profile
+                .spelling_of(&path)
+                .filter(|seen| *seen != path)
+            {
                 refuse!(
                     "no sampled document of {source} has the field {path}, but some have {other}. Names match as typed: write \"{other}\""
                 );
@@ -75,7 +103,11 @@ impl TableBuilder {
         }
         let table = Table {
             schema: schema_of(&columns),
-            rejects: self.rejects.as_deref().map(|folder| self.locate(folder)).transpose()?,
+            rejects: self
+                .rejects
+                .as_deref()
+                .map(|folder| self.locate(folder))
+                .transpose()?,
             max_errors: self.max_errors,
             pushdown: self.pushdown,
             profile: evidence.profile.clone(),
@@ -84,7 +116,11 @@ impl TableBuilder {
             columns,
             rules,
         };
-        Ok(MongoTable { table: Arc::new(table), origin: Arc::new((self, evidence)), ends: Vec::new() })
+        Ok(MongoTable {
+            table: Arc::new(table),
+            origin: Arc::new((self, evidence)),
+            ends: Vec::new(),
+        })
     }
 
     fn columns(&self, rules: &Rules, profile: &Profile, wanted: &[String]) -> Result<Vec<Column>> {
@@ -101,26 +137,44 @@ impl TableBuilder {
                 |path| profile.at(&path.0)?.text_form(),
             )?,
             (Some(schema), Some(mapping)) => mapping.with_list(schema.fields())?,
-            (Some(schema), None) => schema.fields().iter().map(|field| Column::named(field.clone(), false)).collect(),
+            (Some(schema), None) => schema
+                .fields()
+                .iter()
+                .map(|field| Column::named(field.clone(), false))
+                .collect(),
         };
-        let leaves = columns.iter().map(|column| check_supported(&column.field, 0)).sum::<Result<usize>>()?;
+        let leaves = columns
+            .iter()
+            .map(|column| check_supported(&column.field, 0))
+            .sum::<Result<usize>>()?;
         if leaves > MAX_COLUMNS {
-            refuse!("the table has {leaves} columns, nested ones included, and the limit is {MAX_COLUMNS}");
+            refuse!(
+                "the table has {leaves} columns, nested ones included, and the limit is {MAX_COLUMNS}"
+            );
         }
         for column in &columns {
             let (name, data_type) = (column.field.name(), column.field.data_type());
             match column.origin {
                 Origin::Combine if !data_type.is_string() => {
-                    refuse!("{name} is a combine column, so it must be STRING, not {}", sql_type(data_type))
+                    refuse!(
+                        "{name} is a combine column, so it must be STRING, not {}",
+                        sql_type(data_type)
+                    )
                 }
                 // A constant that does not fit would make every document a misfit.
                 Origin::Constant(_) => {
-                    let strict = Rules { zone: rules.zone.clone(), ..Rules::default() };
+                    let strict = Rules {
+                        zone: rules.zone.clone(),
+                        ..Rules::default()
+                    };
                     if Decoder::new(std::slice::from_ref(column), &strict, false)
                         .decode(Value::document(&[5, 0, 0, 0, 0]))
                         .is_err()
                     {
-                        refuse!("the constant of {name} does not fit {}", sql_type(data_type));
+                        refuse!(
+                            "the constant of {name} does not fit {}",
+                            sql_type(data_type)
+                        );
                     }
                 }
                 _ => {}
@@ -134,9 +188,9 @@ impl TableBuilder {
 fn declared_paths(columns: &[Column]) -> Vec<Path> {
     fn descend(path: Path, data_type: &DataType, paths: &mut Vec<Path>) {
         match data_type {
-            DataType::Struct(members) => {
-                members.iter().for_each(|member| descend(path.join(member.name()), member.data_type(), paths))
-            }
+            DataType::Struct(members) => members
+                .iter()
+                .for_each(|member| descend(path.join(member.name()), member.data_type(), paths)),
             DataType::List(item) => descend(path, item.data_type(), paths),
             _ => paths.push(path),
         }

@@ -38,42 +38,61 @@ impl MongoTableFactory {
     /// Lets `LOCATION 'name'` use a client of your own.
     #[must_use]
     pub fn with_client(self, name: &str, client: Client) -> Self {
-        self.sources.name(name, Origin::Server(Server::from_client(client)));
+        self.sources
+            .name(name, Origin::Server(Server::from_client(client)));
         self
     }
 
-    async fn table(&self, state: &dyn Session, command: &CreateExternalTable) -> Result<MongoTable> {
+    async fn table(
+        &self,
+        state: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> Result<MongoTable> {
         let (options, runtime) = (table_options(&command.options)?, state.runtime_env());
-        let [location] = &command.locations[..] else { refuse!("a MONGODB table has one LOCATION") };
+        let [location] = &command.locations[..] else {
+            refuse!("a MONGODB table has one LOCATION")
+        };
         if !command.table_partition_cols.is_empty()
             || !command.order_exprs.is_empty()
             || !command.column_defaults.is_empty()
         {
             refuse!("a MONGODB table takes no PARTITIONED BY, WITH ORDER or DEFAULT");
         }
-        let (origin, option) =
-            (self.sources.resolve(location, runtime).await?, |key| options.get(key).map(String::as_str));
+        let (origin, option) = (self.sources.resolve(location, runtime).await?, |key| {
+            options.get(key).map(String::as_str)
+        });
         let mut builder = TableBuilder::at(origin, option("database"), option("collection"))?
             .runtime(runtime.clone())
             .timezone(&*session_zone(state.config_options())?.name);
         let params = state.config().get_extension::<Params>();
         for (key, value) in &options {
-            builder =
-                builder.set(key, value, params.as_deref()).map_err(|error| error.at(format!("the option {key}")))?;
+            builder = builder
+                .set(key, value, params.as_deref())
+                .map_err(|error| error.at(format!("the option {key}")))?;
         }
         if let Some(file) = options.get("mapping_file") {
-            builder =
-                builder.mapping(read_mapping(file, params.as_deref(), runtime).await.map_err(|error| error.at(file))?);
+            builder = builder.mapping(
+                read_mapping(file, params.as_deref(), runtime)
+                    .await
+                    .map_err(|error| error.at(file))?,
+            );
         }
         if !command.schema.fields().is_empty() {
             let zone = builder.rules()?.zone;
             let fields = command.schema.fields().iter().map(|field| {
-                field.as_ref().clone().with_data_type(map_leaves(field.data_type(), &|leaf| listed_type(leaf, &zone)))
+                field
+                    .as_ref()
+                    .clone()
+                    .with_data_type(map_leaves(field.data_type(), &|leaf| {
+                        listed_type(leaf, &zone)
+                    }))
             });
             builder = builder.schema(Arc::new(Schema::new(fields.collect::<Fields>())));
         }
         builder.definition = Some(ddl::definition(command, &options));
-        builder.build_reporting_to(&Progress::of(state.config())).await
+        builder
+            .build_reporting_to(&Progress::of(state.config()))
+            .await
     }
 }
 
@@ -98,7 +117,11 @@ fn listed_type(listed: &DataType, zone: &Zone) -> DataType {
     }
 }
 
-async fn read_mapping(file: &str, params: Option<&Params>, runtime: &RuntimeEnv) -> Result<Mapping> {
+async fn read_mapping(
+    file: &str,
+    params: Option<&Params>,
+    runtime: &RuntimeEnv,
+) -> Result<Mapping> {
     let location = Location::parse(file, runtime)?;
     let object = location.store.get(&location.path).await?;
     if object.meta.size > MAX_MAPPING_FILE_BYTES {
@@ -106,6 +129,8 @@ async fn read_mapping(file: &str, params: Option<&Params>, runtime: &RuntimeEnv)
     }
     match encoding_rs::UTF_8.decode(&object.bytes().await?) {
         (text, _, false) => Mapping::parse(&text, params),
-        _ => Err(Error::invalid("the file is not UTF-8 text; save it as UTF-8")),
+        _ => Err(Error::invalid(
+            "the file is not UTF-8 text; save it as UTF-8",
+        )),
     }
 }

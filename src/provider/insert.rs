@@ -25,7 +25,9 @@ use crate::raw::json::describe;
 use crate::raw::{Batch, Kind};
 use crate::report::{Progress, Written};
 use crate::scan::{ScanExec, Source, prefetch};
-use crate::server::{Collection, Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, Reply, requests, retrying};
+use crate::server::{
+    Collection, Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, Reply, requests, retrying,
+};
 
 const HELD_BACK_BYTES: usize = 16 << 20;
 
@@ -51,13 +53,25 @@ impl MongoTable {
         progress: &Progress,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (table, builder) = (&self.table, &self.origin.0);
-        let Source::Server { server, database, collection, reading } = &table.source else {
-            refuse!("{} is a dump, which cannot be written to; use COPY", table.source)
+        let Source::Server {
+            server,
+            database,
+            collection,
+            reading,
+        } = &table.source
+        else {
+            refuse!(
+                "{} is a dump, which cannot be written to; use COPY",
+                table.source
+            )
         };
         let existing = server.describe(database, collection, reading).await?;
         if reading.pipeline.is_some() || existing.is_none() && !builder.create {
             table.source.open().await?;
-            refuse!("{} is a pipeline or a range of collections, which cannot be written to", table.source);
+            refuse!(
+                "{} is a pipeline or a range of collections, which cannot be written to",
+                table.source
+            );
         }
         let upsert_key = self.upsert_paths(&columns)?;
         let indexed = |path: &Path| {
@@ -68,7 +82,10 @@ impl MongoTable {
                     .any(|index| index.first() == Some(&path.to_string()))
         };
         if !upsert_key.is_empty() && !upsert_key.iter().any(indexed) {
-            progress.notice(format!("{} has no index on upsert_key, so each row searches all of it", table.source));
+            progress.notice(format!(
+                "{} has no index on upsert_key, so each row searches all of it",
+                table.source
+            ));
         }
         let sink = CollectionSink {
             schema: input.schema(),
@@ -78,13 +95,18 @@ impl MongoTable {
                 rules: table.rules.clone(),
                 seen: table.profile.clone(),
             }),
-            destination: server.destination(database, collection, Default::default()).await?,
+            destination: server
+                .destination(database, collection, Default::default())
+                .await?,
             name: table.source.to_string(),
-            request_documents: reading
-                .batch_size
-                .map_or(REQUEST_DOCUMENTS, |size| REQUEST_DOCUMENTS.min(size as usize)),
+            request_documents: reading.batch_size.map_or(REQUEST_DOCUMENTS, |size| {
+                REQUEST_DOCUMENTS.min(size as usize)
+            }),
             // Of two rows with one key the later must win.
-            concurrent_requests: reading.parallelism.filter(|_| upsert_key.is_empty()).unwrap_or(1),
+            concurrent_requests: reading
+                .parallelism
+                .filter(|_| upsert_key.is_empty())
+                .unwrap_or(1),
             upsert_key: upsert_key.into(),
             reads_first: must_read_first(&input, existing.as_ref())?,
         };
@@ -94,8 +116,15 @@ impl MongoTable {
     /// A key is a column's name, or else a path.
     fn upsert_paths(&self, columns: &[Column]) -> Result<Vec<Path>> {
         let path_of = |key: &String| {
-            let path = match columns.iter().chain(&self.table.columns).find(|column| column.field.name() == key) {
-                Some(Column { origin: Origin::Path(path), .. }) => path.clone(),
+            let path = match columns
+                .iter()
+                .chain(&self.table.columns)
+                .find(|column| column.field.name() == key)
+            {
+                Some(Column {
+                    origin: Origin::Path(path),
+                    ..
+                }) => path.clone(),
                 Some(_) => refuse!("upsert_key {key} is not a column that holds one field"),
                 None => Path(key.split('.').map(str::to_owned).collect()),
             };
@@ -110,7 +139,8 @@ impl MongoTable {
                 && seen.holds_only(Kinds::ALL)
                 && seen.text_form().is_none()
                 && !(column.inferred
-                    && (seen.holds_only(Kinds::NUMBERS) || seen.holds_only(Kinds::of(&[Kind::DateTime]))))
+                    && (seen.holds_only(Kinds::NUMBERS)
+                        || seen.holds_only(Kinds::of(&[Kind::DateTime]))))
             {
                 refuse!(
                     "upsert_key {key} is text, and the collection has {} there; give the column their type, or the mapping type text or objectid",
@@ -130,7 +160,11 @@ fn must_read_first(input: &Arc<dyn ExecutionPlan>, target: Option<&Collection>) 
         must |= node.name() == "FFI_ExecutionPlan";
         if let Some(scan) = node.downcast_ref::<ScanExec>().map(ScanExec::scan) {
             must |= scan.table.max_errors.is_some()
-                || scan.source.collections().iter().any(|source| target.is_some_and(|target| source.may_show(target)));
+                || scan
+                    .source
+                    .collections()
+                    .iter()
+                    .any(|source| target.is_some_and(|target| source.may_show(target)));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
@@ -148,7 +182,10 @@ impl DataSink for CollectionSink {
         rows: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> datafusion::error::Result<u64> {
-        let (progress, documents) = (Progress::of(context.session_config()), self.hold_back(self.encode(rows)).await?);
+        let (progress, documents) = (
+            Progress::of(context.session_config()),
+            self.hold_back(self.encode(rows)).await?,
+        );
         let mut written = 0;
         let outcome = self.send(documents, |reply| {
             written += reply.written;
@@ -159,12 +196,26 @@ impl DataSink for CollectionSink {
         });
         if let Err(error) = outcome.await {
             // Neither curable nor Interrupted, since a second run would write these documents again.
-            let kind = if error.kind() == ErrorKind::Interrupted { ErrorKind::Connection } else { error.kind() };
-            let were = if written == 1 { "document was" } else { "documents were" };
-            return Err(Error::new(kind, error).advise(format!("{written} {were} written to {}", self.name)).into());
+            let kind = if error.kind() == ErrorKind::Interrupted {
+                ErrorKind::Connection
+            } else {
+                error.kind()
+            };
+            let were = if written == 1 {
+                "document was"
+            } else {
+                "documents were"
+            };
+            return Err(Error::new(kind, error)
+                .advise(format!("{written} {were} written to {}", self.name))
+                .into());
         }
         progress.update(|report| {
-            report.written = Some(Written { location: self.name.clone(), rows: written, ..Written::default() })
+            report.written = Some(Written {
+                location: self.name.clone(),
+                rows: written,
+                ..Written::default()
+            })
         });
         Ok(written)
     }
@@ -194,11 +245,15 @@ impl CollectionSink {
         &self,
         mut runs: BoxStream<'static, Result<Vec<u8>>>,
     ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
-        let (mut held, mut lengths) = (tempfile::SpooledTempFile::new(2 * HELD_BACK_BYTES), Vec::new());
+        let (mut held, mut lengths) = (
+            tempfile::SpooledTempFile::new(2 * HELD_BACK_BYTES),
+            Vec::new(),
+        );
         while (self.reads_first || lengths.iter().sum::<usize>() < HELD_BACK_BYTES)
             && let Some(run) = runs.try_next().await?
         {
-            held.write_all(&run).map_err(|cause| Error::from(cause).at("the temporary folder (set TMPDIR)"))?;
+            held.write_all(&run)
+                .map_err(|cause| Error::from(cause).at("the temporary folder (set TMPDIR)"))?;
             lengths.push(run.len());
         }
         held.rewind()?;
@@ -210,11 +265,18 @@ impl CollectionSink {
     }
 
     /// After a failure the requests that are under way are still awaited, so that the count is whole.
-    async fn send(&self, mut runs: BoxStream<'static, Result<Vec<u8>>>, mut count: impl FnMut(&Reply)) -> Result<()> {
+    async fn send(
+        &self,
+        mut runs: BoxStream<'static, Result<Vec<u8>>>,
+        mut count: impl FnMut(&Reply),
+    ) -> Result<()> {
         let (mut under_way, mut outcome, mut rows_before) = (FuturesOrdered::new(), Ok(()), 0);
         loop {
             if outcome.is_ok() && under_way.len() < self.concurrent_requests {
-                match runs.try_next().await.and_then(|run| run.map(|run| self.start(run, &mut rows_before)).transpose())
+                match runs
+                    .try_next()
+                    .await
+                    .and_then(|run| run.map(|run| self.start(run, &mut rows_before)).transpose())
                 {
                     Ok(Some(task)) => {
                         under_way.push_back(task);
@@ -223,15 +285,25 @@ impl CollectionSink {
                     ended => outcome = ended.map(drop),
                 }
             }
-            let Some(finished) = under_way.next().await else { return outcome };
+            let Some(finished) = under_way.next().await else {
+                return outcome;
+            };
             let (total, result) = finished?;
             count(&total);
             outcome = outcome.and(result);
         }
     }
 
-    fn start(&self, run: Vec<u8>, rows_before: &mut u64) -> Result<SpawnedTask<(Reply, Result<()>)>> {
-        let (destination, keys, most) = (self.destination.clone(), self.upsert_key.clone(), self.request_documents);
+    fn start(
+        &self,
+        run: Vec<u8>,
+        rows_before: &mut u64,
+    ) -> Result<SpawnedTask<(Reply, Result<()>)>> {
+        let (destination, keys, most) = (
+            self.destination.clone(),
+            self.upsert_key.clone(),
+            self.request_documents,
+        );
         let run = Batch::Sequence(run.into());
         let first_row = std::mem::replace(rows_before, *rows_before + run.count()?) + 1;
         Ok(SpawnedTask::spawn(async move {
@@ -250,11 +322,20 @@ impl CollectionSink {
                         )),
                         false => error.at(format!("the request that starts with row {row}")),
                     })?;
-                    (total.written, total.replaced) = (total.written + reply.written, total.replaced + reply.replaced);
+                    (total.written, total.replaced) = (
+                        total.written + reply.written,
+                        total.replaced + reply.replaced,
+                    );
                     if let Some(refusal) = reply.refusals.first() {
-                        let id = request.get(refusal.index).and_then(|document| document.get("_id"));
-                        let id = id.map(|id| format!(" (_id {})", describe(id))).unwrap_or_default();
-                        return Err(refusal.error().at(format!("row {}{id}", row + refusal.index as u64)));
+                        let id = request
+                            .get(refusal.index)
+                            .and_then(|document| document.get("_id"));
+                        let id = id
+                            .map(|id| format!(" (_id {})", describe(id)))
+                            .unwrap_or_default();
+                        return Err(refusal
+                            .error()
+                            .at(format!("row {}{id}", row + refusal.index as u64)));
                     }
                 }
                 Ok(())

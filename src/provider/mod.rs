@@ -42,12 +42,20 @@ use crate::raw::time::Zone;
 /// ```
 pub fn register(context: &SessionContext, factory: MongoTableFactory) -> Result<()> {
     let zone = session_zone(context.state().config_options())?;
-    context.state_ref().write().table_factories_mut().insert(FILE_TYPE.to_owned(), Arc::new(factory));
+    context
+        .state_ref()
+        .write()
+        .table_factories_mut()
+        .insert(FILE_TYPE.to_owned(), Arc::new(factory));
     context.register_udf(ObjectIdTime::new(&zone).into());
     context.add_optimizer_rule(Arc::new(index_rule::IndexRule));
     Ok(())
 }
 
 pub(crate) fn session_zone(options: &datafusion::config::ConfigOptions) -> Result<Zone> {
-    options.execution.time_zone.as_deref().map_or_else(|| Ok(Zone::default()), Zone::new)
+    options
+        .execution
+        .time_zone
+        .as_deref()
+        .map_or_else(|| Ok(Zone::default()), Zone::new)
 }

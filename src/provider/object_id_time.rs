@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{AsArray, TimestampMillisecondArray};
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+};
 
 use crate::mapping::timestamp;
 use crate::pushdown::OBJECT_ID_TIME;
@@ -19,7 +21,10 @@ pub(crate) struct ObjectIdTime {
 
 impl ObjectIdTime {
     pub fn new(zone: &Zone) -> Self {
-        Self { signature: Signature::string(1, Volatility::Immutable), returns: timestamp(zone) }
+        Self {
+            signature: Signature::string(1, Volatility::Immutable),
+            returns: timestamp(zone),
+        }
     }
 }
 
@@ -41,10 +46,20 @@ impl ScalarUDFImpl for ObjectIdTime {
         let [ids] = datafusion::common::utils::take_function_args(self.name(), arguments.args)?;
         let ids = arrow::compute::cast(&ids.into_array(arguments.number_rows)?, &DataType::Utf8)?;
         let millis = |id: &str| {
-            let hex = id.len() == 24 && id.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-            hex.then(|| i64::from_str_radix(&id[..8], 16).ok())?.map(|seconds| seconds * 1000)
+            let hex = id.len() == 24
+                && id
+                    .bytes()
+                    .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+            hex.then(|| i64::from_str_radix(&id[..8], 16).ok())?
+                .map(|seconds| seconds * 1000)
         };
-        let times: TimestampMillisecondArray = ids.as_string::<i32>().iter().map(|id| millis(id?)).collect();
-        Ok(ColumnarValue::Array(Arc::new(times.with_data_type(self.returns.clone()))))
+        let times: TimestampMillisecondArray = ids
+            .as_string::<i32>()
+            .iter()
+            .map(|id| millis(id?))
+            .collect();
+        Ok(ColumnarValue::Array(Arc::new(
+            times.with_data_type(self.returns.clone()),
+        )))
     }
 }

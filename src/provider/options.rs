@@ -57,8 +57,15 @@ pub(crate) fn normalise_options<'a>(
     Ok(normal)
 }
 
-pub(super) fn table_options(options: &std::collections::HashMap<String, String>) -> Result<BTreeMap<String, String>> {
-    let options = normalise_options(options.iter().map(|(key, value)| (key.as_str(), value.clone())), &OPTIONS)?;
+pub(super) fn table_options(
+    options: &std::collections::HashMap<String, String>,
+) -> Result<BTreeMap<String, String>> {
+    let options = normalise_options(
+        options
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.clone())),
+        &OPTIONS,
+    )?;
     if options.contains_key("mapping") && options.contains_key("mapping_file") {
         refuse!("give mapping or mapping_file, not both");
     }
@@ -70,13 +77,18 @@ fn parse_bool(value: &str) -> Result<bool> {
 }
 
 fn parse_count<T: std::str::FromStr>(value: &str) -> Result<T> {
-    value.trim().parse().map_err(|_| Error::invalid(format!("'{value}' is not a whole number in range")))
+    value
+        .trim()
+        .parse()
+        .map_err(|_| Error::invalid(format!("'{value}' is not a whole number in range")))
 }
 
 fn documents(text: &str, params: Option<&Params>, pipeline: bool) -> Result<Vec<Document>> {
     let values = parse_values(text, params, pipeline)?;
     let documents = values.iter().map(|parsed| match parsed.value() {
-        value if value.kind == Kind::EmbeddedDocument => Ok(Document::try_from(RawDocument::from_bytes(value.bytes)?)?),
+        value if value.kind == Kind::EmbeddedDocument => {
+            Ok(Document::try_from(RawDocument::from_bytes(value.bytes)?)?)
+        }
         value => refuse!("expected a document in {{ }}, found {}", describe(value)),
     });
     documents.collect()
@@ -95,9 +107,16 @@ impl TableBuilder {
     ///
     /// `collection`, `database` and `mapping_file` cannot be set this way.
     pub fn option(self, key: &str, value: &str) -> Result<Self> {
-        let settable = OPTIONS.into_iter().filter(|key| !matches!(*key, "collection" | "database" | "mapping_file"));
-        let key = choose("option", key, &settable.map(|key| (key, key)).collect::<Vec<_>>())?;
-        self.set(key, value, None).map_err(|error| error.at(format!("the option {key}")))
+        let settable = OPTIONS
+            .into_iter()
+            .filter(|key| !matches!(*key, "collection" | "database" | "mapping_file"));
+        let key = choose(
+            "option",
+            key,
+            &settable.map(|key| (key, key)).collect::<Vec<_>>(),
+        )?;
+        self.set(key, value, None)
+            .map_err(|error| error.at(format!("the option {key}")))
     }
 
     /// The options that say where the table is, and `mapping_file`, are the caller's.
@@ -109,7 +128,11 @@ impl TableBuilder {
             "on_error" => self.on_error(choose(
                 "value",
                 value,
-                &[("fail", OnError::Fail), ("skip", OnError::Skip), ("null", OnError::Null)],
+                &[
+                    ("fail", OnError::Fail),
+                    ("skip", OnError::Skip),
+                    ("null", OnError::Null),
+                ],
             )?),
             "max_errors" => self.max_errors(value.parse()?),
             "rejects" => self.rejects(value),
@@ -117,14 +140,21 @@ impl TableBuilder {
             "json" => self.json(choose(
                 "value",
                 value,
-                &[("plain", JsonStyle::Plain), ("relaxed", JsonStyle::Relaxed), ("canonical", JsonStyle::Canonical)],
+                &[
+                    ("plain", JsonStyle::Plain),
+                    ("relaxed", JsonStyle::Relaxed),
+                    ("canonical", JsonStyle::Canonical),
+                ],
             )?),
             "infer" => self.infer_all(choose("value", value, &[("sample", false), ("all", true)])?),
             "pushdown" => self.pushdown(parse_bool(value)?),
-            "hint" if value.trim_start().starts_with('{') => self.hint(Hint::Keys(one_document(value, params)?)),
-            "hint" => self.hint(Hint::Name(
-                params.map_or_else(|| Ok(value.to_owned()), |params| params.substitute(value, str::to_owned))?,
-            )),
+            "hint" if value.trim_start().starts_with('{') => {
+                self.hint(Hint::Keys(one_document(value, params)?))
+            }
+            "hint" => self.hint(Hint::Name(params.map_or_else(
+                || Ok(value.to_owned()),
+                |params| params.substitute(value, str::to_owned),
+            )?)),
             "batch_size" => self.batch_size(parse_count(value)?),
             "parallelism" => self.parallelism(parse_count(value)?),
             "snapshot" => self.snapshot(parse_bool(value)?),

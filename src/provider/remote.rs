@@ -70,16 +70,24 @@ fn restore_reading(bytes: &wire::Bytes) -> Result<Reading> {
     let document = Document::from_reader(&*bytes.to_vec()?)?;
     Ok(Reading {
         query: document.get_document("query")?.clone(),
-        pipeline: document
-            .get_array("pipeline")
-            .ok()
-            .map(|stages| stages.iter().filter_map(Bson::as_document).cloned().collect()),
+        pipeline: document.get_array("pipeline").ok().map(|stages| {
+            stages
+                .iter()
+                .filter_map(Bson::as_document)
+                .cloned()
+                .collect()
+        }),
         hint: match document.get("hint") {
             Some(Bson::Document(keys)) => Some(Hint::Keys(keys.clone())),
-            other => other.and_then(Bson::as_str).map(|name| Hint::Name(name.to_owned())),
+            other => other
+                .and_then(Bson::as_str)
+                .map(|name| Hint::Name(name.to_owned())),
         },
         batch_size: document.get_i64("batch_size").ok().map(|size| size as u32),
-        parallelism: document.get_i64("parallelism").ok().map(|cursors| cursors as usize),
+        parallelism: document
+            .get_i64("parallelism")
+            .ok()
+            .map(|cursors| cursors as usize),
         snapshot: document.get_bool("snapshot")?,
         skip_absent: document.get_bool("skip_absent")?,
         ..Reading::default()
@@ -121,14 +129,23 @@ impl MongoTable {
         })
     }
 
-    pub(crate) fn from_bytes(bytes: &[u8], sources: &Sources, runtime: &RuntimeEnv) -> Result<Self> {
+    pub(crate) fn from_bytes(
+        bytes: &[u8],
+        sources: &Sources,
+        runtime: &RuntimeEnv,
+    ) -> Result<Self> {
         let described: Description = wire::decode(bytes)?;
         let schema = wire::to_schema(&described.schema)?;
         let columns = schema.fields().iter().zip(described.columns);
         let table = Table {
             source: match described.place {
                 Described::Dump(location) => Source::Dump(Location::parse(&location, runtime)?),
-                Described::Collection { connection, database, collection, reading } => Source::Server {
+                Described::Collection {
+                    connection,
+                    database,
+                    collection,
+                    reading,
+                } => Source::Server {
                     server: sources.server(&connection),
                     database,
                     collection,
@@ -141,17 +158,32 @@ impl MongoTable {
                     ..Column::new(field.clone(), origin, inferred)
                 })
                 .collect(),
-            rules: Rules { on_error: described.on_error, zone: Zone::new(&described.zone)?, json: described.json },
+            rules: Rules {
+                on_error: described.on_error,
+                zone: Zone::new(&described.zone)?,
+                json: described.json,
+            },
             max_errors: described.max_errors,
-            rejects: described.rejects.map(|folder| Location::parse(&folder, runtime)).transpose()?,
+            rejects: described
+                .rejects
+                .map(|folder| Location::parse(&folder, runtime))
+                .transpose()?,
             pushdown: described.pushdown,
             profile: Arc::default(),
             id: described.id,
             schema,
         };
         let builder = TableBuilder::new(Place::Dump(String::new())).schema(table.schema.clone());
-        let evidence = Evidence { profile: table.profile.clone(), whole: true, wanted: Vec::new() };
-        Ok(Self { table: Arc::new(table), origin: Arc::new((builder, evidence)), ends: Vec::new() })
+        let evidence = Evidence {
+            profile: table.profile.clone(),
+            whole: true,
+            wanted: Vec::new(),
+        };
+        Ok(Self {
+            table: Arc::new(table),
+            origin: Arc::new((builder, evidence)),
+            ends: Vec::new(),
+        })
     }
 
     /// Cuts a scan with these filters into ranges that hold each document once, for [`range`](Self::range).
@@ -160,21 +192,42 @@ impl MongoTable {
     /// cannot be cut, or is found quicker through an index, is one range.
     pub async fn split(&self, filters: &[Expr], at_least: usize) -> Result<Vec<Vec<u8>>> {
         let opened = self.table.source.open().await?;
-        let Some(first) = opened.collections().first() else { return Ok(vec![doc! {}.to_vec()?]) };
-        let at = if first.reading.snapshot { Some(first.snapshot_time().await?) } else { None };
+        let Some(first) = opened.collections().first() else {
+            return Ok(vec![doc! {}.to_vec()?]);
+        };
+        let at = if first.reading.snapshot {
+            Some(first.snapshot_time().await?)
+        } else {
+            None
+        };
         let (at_least, mut parts) = (at_least.div_ceil(opened.collections().len()), Vec::new());
-        let filters: Vec<_> =
-            filters.iter().cloned().map(datafusion::logical_expr::expr_rewriter::unnormalize_col).collect();
+        let filters: Vec<_> = filters
+            .iter()
+            .cloned()
+            .map(datafusion::logical_expr::expr_rewriter::unnormalize_col)
+            .collect();
         for collection in opened.collections() {
             let target = Target {
                 collated: collection.collated,
                 indexes: &collection.indexes,
                 ..Target::new(&self.table.columns, &self.table.rules)
             };
-            let by_size = collection.bytes.unwrap_or(0).div_ceil(RANGE_BYTES).min(MAX_RANGES) as usize;
-            let count = collection.reading.parallelism.unwrap_or(by_size.max(at_least));
-            let whole = doc! { "collection": &collection.name, "uuid": collection.uuid.clone(), "at": at };
-            if count < 2 || !collection.suits_ranges(&target.translate(&filters).superset()).await {
+            let by_size = collection
+                .bytes
+                .unwrap_or(0)
+                .div_ceil(RANGE_BYTES)
+                .min(MAX_RANGES) as usize;
+            let count = collection
+                .reading
+                .parallelism
+                .unwrap_or(by_size.max(at_least));
+            let whole =
+                doc! { "collection": &collection.name, "uuid": collection.uuid.clone(), "at": at };
+            if count < 2
+                || !collection
+                    .suits_ranges(&target.translate(&filters).superset())
+                    .await
+            {
                 parts.push(whole.to_vec()?);
                 continue;
             }
@@ -195,19 +248,35 @@ impl MongoTable {
     /// The table of the documents in one range of [`split`](Self::split).
     pub fn range(&self, range: &[u8]) -> Result<Self> {
         let (part, mut table) = (Document::from_reader(range)?, (*self.table).clone());
-        if let Source::Server { collection, reading, .. } = &mut table.source {
+        if let Source::Server {
+            collection,
+            reading,
+            ..
+        } = &mut table.source
+        {
             let range = part
                 .get("start")
                 .zip(part.get("end"))
-                .map(|(start, end)| IdRange { start: start.clone(), end: end.clone() });
+                .map(|(start, end)| IdRange {
+                    start: start.clone(),
+                    end: end.clone(),
+                });
             let at: Option<Timestamp> = part.get_timestamp("at").ok();
-            let uuid = part.get("uuid").filter(|uuid| **uuid != Bson::Null).cloned();
+            let uuid = part
+                .get("uuid")
+                .filter(|uuid| **uuid != Bson::Null)
+                .cloned();
             *collection = part.get_str("collection")?.to_owned();
             Arc::make_mut(reading).share = Some(Share { uuid, range, at });
         }
         // Only the sum over all ranges can tell.
-        table.max_errors.take_if(|most| matches!(most, MaxErrors::Percent(_)));
-        Ok(Self { table: Arc::new(table), ..self.clone() })
+        table
+            .max_errors
+            .take_if(|most| matches!(most, MaxErrors::Percent(_)));
+        Ok(Self {
+            table: Arc::new(table),
+            ..self.clone()
+        })
     }
 
     /// Reports what the scans of all ranges have counted, and holds it against `max_errors`.
@@ -221,8 +290,14 @@ impl MongoTable {
             with_rest: sum("documents_with_rest"),
             ..Misfits::default()
         };
-        if let Some(folder) = self.table.rejects.as_ref().filter(|_| misfits.documents > 0) {
-            crate::report::Progress::of(config).update(|report| report.reject_files.push(folder.to_string()));
+        if let Some(folder) = self
+            .table
+            .rejects
+            .as_ref()
+            .filter(|_| misfits.documents > 0)
+        {
+            crate::report::Progress::of(config)
+                .update(|report| report.reject_files.push(folder.to_string()));
         }
         let (documents, bytes) = (sum("documents"), sum("bytes"));
         let ledger = Ledger::open(&self.table, &self.table.source.open().await?, config);

@@ -19,7 +19,11 @@ pub(crate) enum Origin {
 
 /// The environment variable that can stand for the source of this name.
 pub(crate) fn source_variable(name: &str) -> String {
-    format!("DFMONGO_SOURCE_{}", name.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_"))
+    format!(
+        "DFMONGO_SOURCE_{}",
+        name.to_uppercase()
+            .replace(|c: char| !c.is_alphanumeric(), "_")
+    )
 }
 
 impl Origin {
@@ -70,10 +74,13 @@ impl Sources {
             format!("env:{}", source_variable(name))
         };
         let mut server = Server::from_text(&text).unwrap_or_else(|error| {
-            Server::unknown(error.advise("Every process of a cluster takes its connections from its own environment"))
+            Server::unknown(error.advise(
+                "Every process of a cluster takes its connections from its own environment",
+            ))
         });
         server.name = Some(name.to_owned());
-        self.known().insert(name.to_owned(), Origin::Server(server.clone()));
+        self.known()
+            .insert(name.to_owned(), Origin::Server(server.clone()));
         server
     }
 
@@ -81,19 +88,30 @@ impl Sources {
     pub async fn resolve(&self, given: &str, runtime: &RuntimeEnv) -> Result<Origin> {
         let text = &*expand(given)?;
         if is_uri(text) && self.named(text).is_none() {
-            self.known().insert(text.to_owned(), Origin::Server(Server::from_uri(text)?));
+            self.known()
+                .insert(text.to_owned(), Origin::Server(Server::from_uri(text)?));
         }
         if let Some(origin) = self.named(text) {
-            return Ok(if given.starts_with("env:") { origin.called(given) } else { origin });
+            return Ok(if given.starts_with("env:") {
+                origin.called(given)
+            } else {
+                origin
+            });
         }
         // Without a scheme nothing would mark the password in a message.
         if !text.contains("://")
-            && text.split_once('@').is_some_and(|(user, _)| user.contains(':') && !user.contains('\\'))
+            && text
+                .split_once('@')
+                .is_some_and(|(user, _)| user.contains(':') && !user.contains('\\'))
         {
-            return Err(Error::invalid("the source looks like a URI without its scheme; start it with mongodb://"));
+            return Err(Error::invalid(
+                "the source looks like a URI without its scheme; start it with mongodb://",
+            ));
         }
         let location = Location::parse(text, runtime)?;
-        if is_dump_name(location.name()) || location.local.as_ref().is_some_and(|path| path.is_file()) {
+        if is_dump_name(location.name())
+            || location.local.as_ref().is_some_and(|path| path.is_file())
+        {
             return Ok(Origin::File(location));
         }
         DumpFolder::open(location).await.map(Origin::Folder)
@@ -103,7 +121,13 @@ impl Sources {
         let servers: Vec<_> = self
             .known()
             .values()
-            .filter_map(|origin| if let Origin::Server(server) = origin { Some(server.clone()) } else { None })
+            .filter_map(|origin| {
+                if let Origin::Server(server) = origin {
+                    Some(server.clone())
+                } else {
+                    None
+                }
+            })
             .collect();
         futures::future::join_all(servers.iter().map(Server::close)).await;
     }

@@ -53,7 +53,11 @@ pub struct MongoTable {
 
 impl MongoTable {
     /// Starts a table over a collection, a view, or a range of collections such as `t_[00-15]`.
-    pub fn builder(client: Client, database: impl Into<String>, collection: impl Into<String>) -> TableBuilder {
+    pub fn builder(
+        client: Client,
+        database: impl Into<String>,
+        collection: impl Into<String>,
+    ) -> TableBuilder {
         TableBuilder::new(Place::Collection {
             server: Server::from_client(client),
             database: database.into(),
@@ -89,11 +93,12 @@ impl MongoTable {
 
     /// Whether the sample saw some column only as null, which makes it text for now.
     pub(crate) fn has_untyped_columns(&self) -> bool {
-        self.table
-            .schema
-            .flattened_fields()
-            .iter()
-            .any(|field| field.metadata().get(crate::BSON_TYPE_KEY).is_some_and(|seen| seen == "null"))
+        self.table.schema.flattened_fields().iter().any(|field| {
+            field
+                .metadata()
+                .get(crate::BSON_TYPE_KEY)
+                .is_some_and(|seen| seen == "null")
+        })
     }
 
     pub(crate) fn is_sampled(&self) -> bool {
@@ -112,14 +117,24 @@ impl MongoTable {
         let (builder, mut evidence) = (*self.origin).clone();
         let opened = self.table.source.open().await?;
         evidence.wanted.extend(missing.map(str::to_owned));
-        if missing.is_none() || !evidence.whole || opened.bytes().is_some_and(|bytes| bytes <= CHEAP_TO_REREAD_BYTES) {
-            let Some(profile) = opened.census(most_bytes, progress).await.map_err(|error| error.at(self.source()))?
+        if missing.is_none()
+            || !evidence.whole
+            || opened
+                .bytes()
+                .is_some_and(|bytes| bytes <= CHEAP_TO_REREAD_BYTES)
+        {
+            let Some(profile) = opened
+                .census(most_bytes, progress)
+                .await
+                .map_err(|error| error.at(self.source()))?
             else {
                 return Ok(None);
             };
             (evidence.profile, evidence.whole) = (Arc::new(profile), true);
         }
-        builder.finish(self.table.source.clone(), evidence).map(Some)
+        builder
+            .finish(self.table.source.clone(), evidence)
+            .map(Some)
     }
 }
 
@@ -153,7 +168,14 @@ impl TableProvider for MongoTable {
             refuse!("{NO_OVERWRITE}");
         }
         let sources = input.schema().fields().to_vec();
-        Ok(self.plan_insert(input, self.table.columns.clone(), sources, &Progress::of(state.config())).await?)
+        Ok(self
+            .plan_insert(
+                input,
+                self.table.columns.clone(),
+                sources,
+                &Progress::of(state.config()),
+            )
+            .await?)
     }
 
     /// A filter that the server can narrow is exact, because the scan checks each row itself.
@@ -163,7 +185,10 @@ impl TableProvider for MongoTable {
     ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
         let pushes = self.table.pushdown && matches!(self.table.source, Source::Server { .. });
         let target = Target::new(&self.table.columns, &self.table.rules);
-        let support = |filter: &&Expr| match pushes && !filter.is_volatile() && target.translate([*filter]).narrows() {
+        let support = |filter: &&Expr| match pushes
+            && !filter.is_volatile()
+            && target.translate([*filter]).narrows()
+        {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Unsupported,
         };
@@ -179,10 +204,17 @@ impl TableProvider for MongoTable {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let schema = DFSchema::try_from(self.schema())?;
         // The session's own method would coerce the types again, and so undo what its analyzer has settled.
-        let compile = |expr: &Expr| create_physical_expr(expr, &schema, state.execution_props(), &Default::default());
+        let compile = |expr: &Expr| {
+            create_physical_expr(expr, &schema, state.execution_props(), &Default::default())
+        };
         let filters: Vec<_> = filters.iter().cloned().map(unnormalize_col).collect();
         let ends = self.ends.iter().map(|end| {
-            Ok(End { key: end.key.clone(), compiled: compile(&end.key)?, order: end.order, rows: end.rows })
+            Ok(End {
+                key: end.key.clone(),
+                compiled: compile(&end.key)?,
+                order: end.order,
+                rows: end.rows,
+            })
         });
         let all_columns = || (0..self.table.columns.len()).collect();
         ScanExec::plan(Scan {

@@ -39,41 +39,70 @@ pub(super) struct Branch {
 
 impl Branch {
     pub fn new(class: Kinds, operator: &'static str, operand: impl Into<Bson>) -> Self {
-        Self { class, operators: vec![(operator, operand.into())] }
+        Self {
+            class,
+            operators: vec![(operator, operand.into())],
+        }
     }
 
-    pub fn between(class: Kinds, lower: Option<(&'static str, Bson)>, upper: Option<(&'static str, Bson)>) -> Self {
+    pub fn between(
+        class: Kinds,
+        lower: Option<(&'static str, Bson)>,
+        upper: Option<(&'static str, Bson)>,
+    ) -> Self {
         let operators: Vec<_> = lower.into_iter().chain(upper).collect();
-        if operators.is_empty() { Self::new(class, "$type", class.names()) } else { Self { class, operators } }
+        if operators.is_empty() {
+            Self::new(class, "$type", class.names())
+        } else {
+            Self { class, operators }
+        }
     }
 
     pub fn query(&self, path: &str) -> Document {
         let condition = |operators: &[(&str, Bson)]| {
             let operators = operators.iter().map(|(name, operand)| match operand {
-                Bson::Array(values) if *name == "$in" && values.len() == 1 => ("$eq".to_owned(), values[0].clone()),
+                Bson::Array(values) if *name == "$in" && values.len() == 1 => {
+                    ("$eq".to_owned(), values[0].clone())
+                }
                 _ => ((*name).to_owned(), operand.clone()),
             });
             operators.collect::<Document>()
         };
         match condition(&self.operators) {
             together if together.len() == self.operators.len() => doc! { path: together },
-            _ => all_of(self.operators.chunks(1).map(|operator| doc! { path: condition(operator) })),
+            _ => all_of(
+                self.operators
+                    .chunks(1)
+                    .map(|operator| doc! { path: condition(operator) }),
+            ),
         }
     }
 
     fn values(&self) -> usize {
-        self.operators.iter().map(|(_, operand)| operand.as_array().map_or(1, Vec::len)).sum()
+        self.operators
+            .iter()
+            .map(|(_, operand)| operand.as_array().map_or(1, Vec::len))
+            .sum()
     }
 }
 
 impl Selection {
     pub fn new(branches: impl IntoIterator<Item = Branch>, kinds: Kinds) -> Self {
-        Self { branches: branches.into_iter().collect(), kinds, ..Self::default() }
+        Self {
+            branches: branches.into_iter().collect(),
+            kinds,
+            ..Self::default()
+        }
     }
 
     fn alternatives(&self) -> Vec<Document> {
-        let by_type = (self.kinds != Kinds::NONE).then(|| Branch::new(self.kinds, "$type", self.kinds.names()));
-        self.branches.iter().chain(&by_type).map(|branch| branch.query(&self.path)).collect()
+        let by_type = (self.kinds != Kinds::NONE)
+            .then(|| Branch::new(self.kinds, "$type", self.kinds.names()));
+        self.branches
+            .iter()
+            .chain(&by_type)
+            .map(|branch| branch.query(&self.path))
+            .collect()
     }
 
     fn is_small(&self) -> bool {
@@ -91,12 +120,17 @@ impl Selection {
             return false;
         }
         let mut branches = Vec::new();
-        for (ours, theirs) in
-            self.branches.iter().flat_map(|ours| other.branches.iter().map(move |theirs| (ours, theirs)))
+        for (ours, theirs) in self
+            .branches
+            .iter()
+            .flat_map(|ours| other.branches.iter().map(move |theirs| (ours, theirs)))
         {
             let class = ours.class.common(theirs.class);
             if class != Kinds::NONE {
-                branches.push(Branch { class, operators: [&ours.operators[..], &theirs.operators].concat() });
+                branches.push(Branch {
+                    class,
+                    operators: [&ours.operators[..], &theirs.operators].concat(),
+                });
             }
         }
         let mut kinds = self.kinds.common(other.kinds);
@@ -114,14 +148,20 @@ impl Selection {
             }
         }
         (self.branches, self.kinds) = (branches, kinds);
-        self.sure = self.sure.take().zip(other.sure.clone()).map(|(ours, theirs)| all_of([ours, theirs]));
+        self.sure = self
+            .sure
+            .take()
+            .zip(other.sure.clone())
+            .map(|(ours, theirs)| all_of([ours, theirs]));
         true
     }
 
     fn unite(&mut self, other: &Self) -> bool {
         for branch in &other.branches {
             match (
-                self.branches.last_mut().map(|last| (&mut last.class, &mut last.operators[..])),
+                self.branches
+                    .last_mut()
+                    .map(|last| (&mut last.class, &mut last.operators[..])),
                 &branch.operators[..],
             ) {
                 (Some((class, [("$in", Bson::Array(ours))])), [("$in", Bson::Array(theirs))]) => {
@@ -133,22 +173,42 @@ impl Selection {
         }
         self.kinds = self.kinds.and(other.kinds);
         self.of_items |= other.of_items;
-        self.sure = Some(self.sure.take().into_iter().chain(other.sure.clone()).collect::<Vec<_>>())
-            .filter(|sure| !sure.is_empty())
-            .map(any_of);
+        self.sure = Some(
+            self.sure
+                .take()
+                .into_iter()
+                .chain(other.sure.clone())
+                .collect::<Vec<_>>(),
+        )
+        .filter(|sure| !sure.is_empty())
+        .map(any_of);
         true
     }
 }
 
 impl Filter {
     pub fn all(parts: impl IntoIterator<Item = Self>) -> Self {
-        let parts = parts.into_iter().flat_map(|part| if let Self::All(inner) = part { inner } else { vec![part] });
-        <[Self; 1]>::try_from(merge_by_path(parts, Selection::intersect)).map_or_else(Self::All, |[only]| only)
+        let parts = parts.into_iter().flat_map(|part| {
+            if let Self::All(inner) = part {
+                inner
+            } else {
+                vec![part]
+            }
+        });
+        <[Self; 1]>::try_from(merge_by_path(parts, Selection::intersect))
+            .map_or_else(Self::All, |[only]| only)
     }
 
     pub fn any(parts: impl IntoIterator<Item = Self>) -> Self {
-        let parts = parts.into_iter().flat_map(|part| if let Self::Any(inner) = part { inner } else { vec![part] });
-        <[Self; 1]>::try_from(merge_by_path(parts, Selection::unite)).map_or_else(Self::Any, |[only]| only)
+        let parts = parts.into_iter().flat_map(|part| {
+            if let Self::Any(inner) = part {
+                inner
+            } else {
+                vec![part]
+            }
+        });
+        <[Self; 1]>::try_from(merge_by_path(parts, Selection::unite))
+            .map_or_else(Self::Any, |[only]| only)
     }
 
     pub fn narrows(&self) -> bool {
@@ -168,19 +228,29 @@ impl Filter {
             Self::All(parts) => {
                 // The server uses a compound index for several paths only if their conditions share a branch.
                 let in_index = |part: &Self, index: &[String]| matches!(part, Self::Select(selection) if selection.is_small() && index.contains(&selection.path));
-                let covered = |index: &&Vec<String>| parts.iter().filter(|part| in_index(part, index)).count();
-                let compound = indexes.iter().filter(|index| covered(index) > 1).max_by_key(covered);
+                let covered = |index: &&Vec<String>| {
+                    parts.iter().filter(|part| in_index(part, index)).count()
+                };
+                let compound = indexes
+                    .iter()
+                    .filter(|index| covered(index) > 1)
+                    .max_by_key(covered);
                 let (mut product, mut others) = (vec![Document::new()], Vec::new());
                 for part in parts {
                     match part {
                         Self::Select(selection)
                             if compound.is_some_and(|index| in_index(part, index))
-                                && product.len() * (selection.branches.len() + 1) <= MAX_PRODUCT =>
+                                && product.len() * (selection.branches.len() + 1)
+                                    <= MAX_PRODUCT =>
                         {
                             let alternatives = selection.alternatives();
                             product = product
                                 .iter()
-                                .flat_map(|left| alternatives.iter().map(|right| all_of([left.clone(), right.clone()])))
+                                .flat_map(|left| {
+                                    alternatives
+                                        .iter()
+                                        .map(|right| all_of([left.clone(), right.clone()]))
+                                })
                                 .collect();
                         }
                         _ => others.push(part.superset(indexes)),
@@ -194,9 +264,13 @@ impl Filter {
     pub fn usual(&self) -> Document {
         match self {
             Self::Unknown => Document::new(),
-            Self::Select(selection) => {
-                any_of(selection.branches.iter().map(|branch| branch.query(&selection.path)).collect())
-            }
+            Self::Select(selection) => any_of(
+                selection
+                    .branches
+                    .iter()
+                    .map(|branch| branch.query(&selection.path))
+                    .collect(),
+            ),
             Self::All(parts) => all_of(parts.iter().map(Self::usual)),
             Self::Any(parts) => any_of(parts.iter().map(Self::usual).collect()),
         }
@@ -206,17 +280,26 @@ impl Filter {
         match self {
             Self::Unknown => None,
             Self::Select(selection) => selection.sure.clone(),
-            Self::All(parts) => parts.iter().map(Self::sure).collect::<Option<Vec<_>>>().map(all_of),
+            Self::All(parts) => parts
+                .iter()
+                .map(Self::sure)
+                .collect::<Option<Vec<_>>>()
+                .map(all_of),
             Self::Any(parts) => Some(any_of(parts.iter().filter_map(Self::sure).collect())),
         }
     }
 }
 
-fn merge_by_path(parts: impl Iterator<Item = Filter>, merge: fn(&mut Selection, &Selection) -> bool) -> Vec<Filter> {
+fn merge_by_path(
+    parts: impl Iterator<Item = Filter>,
+    merge: fn(&mut Selection, &Selection) -> bool,
+) -> Vec<Filter> {
     let mut merged: Vec<Filter> = Vec::new();
     for part in parts {
         let absorbed = merged.iter_mut().any(|earlier| match (earlier, &part) {
-            (Filter::Select(earlier), Filter::Select(later)) => earlier.path == later.path && merge(earlier, later),
+            (Filter::Select(earlier), Filter::Select(later)) => {
+                earlier.path == later.path && merge(earlier, later)
+            }
             _ => false,
         });
         if !absorbed {

@@ -53,12 +53,25 @@ pub(crate) struct Translation<'a> {
 
 impl<'a> Target<'a> {
     pub fn new(columns: &'a [Column], rules: &'a Rules) -> Self {
-        Self { columns, rules, collated: false, indexes: &[], time_field: None }
+        Self {
+            columns,
+            rules,
+            collated: false,
+            indexes: &[],
+            time_field: None,
+        }
     }
 
     pub fn translate<'e>(self, predicates: impl IntoIterator<Item = &'e Expr>) -> Translation<'a> {
-        let filter = Filter::all(predicates.into_iter().map(|predicate| self.rows_where(predicate, true)));
-        Translation { filter, target: self }
+        let filter = Filter::all(
+            predicates
+                .into_iter()
+                .map(|predicate| self.rows_where(predicate, true)),
+        );
+        Translation {
+            filter,
+            target: self,
+        }
     }
 }
 
@@ -69,17 +82,23 @@ impl Translation<'_> {
 
     /// Matches every document that is wanted. Empty if that is all that can be said.
     pub fn superset(&self) -> Document {
-        Some(self.filter.superset(self.target.indexes)).filter(|query| fits(query, MAX_QUERY_BYTES)).unwrap_or_default()
+        Some(self.filter.superset(self.target.indexes))
+            .filter(|query| fits(query, MAX_QUERY_BYTES))
+            .unwrap_or_default()
     }
 
     /// Matches the wanted documents that hold each column's usual type, and so reads an index in order.
     pub fn usual(&self) -> Document {
-        Some(self.filter.usual()).filter(|query| fits(query, MAX_QUERY_BYTES)).unwrap_or_default()
+        Some(self.filter.usual())
+            .filter(|query| fits(query, MAX_QUERY_BYTES))
+            .unwrap_or_default()
     }
 
     /// Matches only documents that are wanted, so that the server can count them.
     pub fn sure(&self) -> Option<Document> {
-        self.filter.sure().filter(|query| fits(query, MAX_SURE_BYTES))
+        self.filter
+            .sure()
+            .filter(|query| fits(query, MAX_SURE_BYTES))
     }
 }
 
@@ -89,7 +108,10 @@ fn fits(query: &Document, bytes: usize) -> bool {
 
 /// The conjunction of queries, of which any may be empty.
 pub(crate) fn all_of(queries: impl IntoIterator<Item = Document>) -> Document {
-    let queries: Vec<_> = queries.into_iter().filter(|query| !query.is_empty()).collect();
+    let queries: Vec<_> = queries
+        .into_iter()
+        .filter(|query| !query.is_empty())
+        .collect();
     match <[Document; 1]>::try_from(queries) {
         Ok([only]) => only,
         Err(none) if none.is_empty() => Document::new(),

@@ -28,8 +28,12 @@ impl Number {
         match value {
             ScalarValue::Float64(value) => float((*value)?),
             ScalarValue::Float32(value) => float((*value)?.into()),
-            ScalarValue::Decimal128(value, _, scale) => Some(Self::Exact(Decimal::new((*value)?, *scale))),
-            ScalarValue::Decimal256(value, _, scale) => Some(Self::Exact(Decimal::new((*value)?.to_i128()?, *scale))),
+            ScalarValue::Decimal128(value, _, scale) => {
+                Some(Self::Exact(Decimal::new((*value)?, *scale)))
+            }
+            ScalarValue::Decimal256(value, _, scale) => {
+                Some(Self::Exact(Decimal::new((*value)?.to_i128()?, *scale)))
+            }
             ScalarValue::Int64(value) => Some(Self::Exact(Decimal::new((*value)?.into(), 0))),
             integer if integer.data_type().is_integer() => {
                 Self::of(&integer.cast_to(&DataType::Decimal128(20, 0)).ok()?)
@@ -48,7 +52,10 @@ impl Number {
     fn to_bson(self) -> Option<Bson> {
         match self {
             Self::Float(float) => Some(float.into()),
-            Self::Exact(decimal) => match decimal.exact(0).and_then(|whole| i64::try_from(whole).ok()) {
+            Self::Exact(decimal) => match decimal
+                .exact(0)
+                .and_then(|whole| i64::try_from(whole).ok())
+            {
                 Some(whole) => Some(whole.into()),
                 None => Some(bson::Decimal128::from_bytes(decimal.to_bits()?.to_le_bytes()).into()),
             },
@@ -59,7 +66,8 @@ impl Number {
 pub(super) fn values(test: &Test<&ScalarValue>, column: &DataType) -> Option<Values> {
     let test = test.try_map(|value| Number::of(value))?;
     let exact = |usable: fn(&Number) -> bool| {
-        test.try_map(|number| Some(*number).filter(usable)?.to_bson()).map(|test| test.branch(Kinds::NUMBERS))
+        test.try_map(|number| Some(*number).filter(usable)?.to_bson())
+            .map(|test| test.branch(Kinds::NUMBERS))
     };
     let (branches, sure) = match column {
         DataType::Float64 => {
@@ -71,7 +79,16 @@ pub(super) fn values(test: &Test<&ScalarValue>, column: &DataType) -> Option<Val
             )
         }
         DataType::Float32 => (
-            rounded(&test, |number| ((number as f32).next_down().into(), (number as f32).next_up().into()), false)?,
+            rounded(
+                &test,
+                |number| {
+                    (
+                        (number as f32).next_down().into(),
+                        (number as f32).next_up().into(),
+                    )
+                },
+                false,
+            )?,
             None,
         ),
         DataType::Decimal128(_, scale) => {
@@ -79,14 +96,19 @@ pub(super) fn values(test: &Test<&ScalarValue>, column: &DataType) -> Option<Val
             let slack = |number: f64| 10_f64.powi(-i32::from(*scale)) + number.abs() * 1e-14;
             let sure = exact(|number| matches!(number, Number::Exact(_)));
             (
-                rounded(&test, |number| (number - slack(number), number + slack(number)), false)?,
+                rounded(
+                    &test,
+                    |number| (number - slack(number), number + slack(number)),
+                    false,
+                )?,
                 sure.map(|sure| (Kinds::INTEGERS.and(Kinds::of(&[Kind::Decimal128])), sure)),
             )
         }
         _ => {
             // Past 2^53, a cast to a float gives several integers the same value.
-            let branch =
-                exact(|number| !matches!(number, Number::Float(float) if float.abs() >= (1_u64 << 53) as f64))?;
+            let branch = exact(
+                |number| !matches!(number, Number::Float(float) if float.abs() >= (1_u64 << 53) as f64),
+            )?;
             (vec![branch.clone()], Some((Kinds::INTEGERS, branch)))
         }
     };
@@ -97,7 +119,11 @@ pub(super) fn values(test: &Test<&ScalarValue>, column: &DataType) -> Option<Val
 }
 
 /// For a column that rounds what it reads. Every number that can round to `n` lies strictly inside `around(n)`.
-fn rounded(test: &Test<Number>, around: impl Fn(f64) -> (f64, f64), literal_is_a_value: bool) -> Option<Vec<Branch>> {
+fn rounded(
+    test: &Test<Number>,
+    around: impl Fn(f64) -> (f64, f64),
+    literal_is_a_value: bool,
+) -> Option<Vec<Branch>> {
     let between = |lower: Option<f64>, upper: Option<f64>| {
         Branch::between(
             Kinds::NUMBERS,
@@ -114,7 +140,12 @@ fn rounded(test: &Test<Number>, around: impl Fn(f64) -> (f64, f64), literal_is_a
             } else {
                 ranges.collect()
             };
-            Some(ranges.into_iter().map(|(lower, upper)| between(Some(lower), Some(upper))).collect())
+            Some(
+                ranges
+                    .into_iter()
+                    .map(|(lower, upper)| between(Some(lower), Some(upper)))
+                    .collect(),
+            )
         }
         Test::Range(lower, upper) => {
             let lower = match lower.map(Number::to_f64) {
@@ -128,7 +159,9 @@ fn rounded(test: &Test<Number>, around: impl Fn(f64) -> (f64, f64), literal_is_a
                 Unbounded => None,
             };
             // NaN is above every number for SQL, and outside every range for the server.
-            let nan = upper.is_none().then(|| Branch::new(Kinds::NUMBERS, "$eq", f64::NAN));
+            let nan = upper
+                .is_none()
+                .then(|| Branch::new(Kinds::NUMBERS, "$eq", f64::NAN));
             Some([between(lower, upper)].into_iter().chain(nan).collect())
         }
     }

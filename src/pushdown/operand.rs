@@ -24,10 +24,17 @@ pub(super) struct Operand {
 pub(crate) fn column_of(expr: &Expr, columns: &[Column]) -> Option<Column> {
     match expr {
         Expr::Alias(alias) => column_of(&alias.expr, columns),
-        Expr::Column(named) => columns.iter().find(|column| *column.field.name() == named.name).cloned(),
+        Expr::Column(named) => columns
+            .iter()
+            .find(|column| *column.field.name() == named.name)
+            .cloned(),
         Expr::ScalarFunction(call) if call.name() == "get_field" => {
             let (base, names) = call.args.split_first()?;
-            names.iter().try_fold(column_of(base, columns)?, |column, name| column.member(text_literal(name)?))
+            names
+                .iter()
+                .try_fold(column_of(base, columns)?, |column, name| {
+                    column.member(text_literal(name)?)
+                })
         }
         _ => None,
     }
@@ -53,18 +60,27 @@ impl Target<'_> {
         match expr {
             Expr::Cast(cast) => self.operand(&cast.expr)?.cast(cast.field.data_type()),
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-                ("to_char", [time, format]) => {
-                    self.operand(time)?.view(DataType::Utf8, |zone| View::formatted(zone, text_literal(format)?))
-                }
+                ("to_char", [time, format]) => self.operand(time)?.view(DataType::Utf8, |zone| {
+                    View::formatted(zone, text_literal(format)?)
+                }),
                 ("date_trunc", [period, time]) => {
                     let operand = self.operand(time)?;
                     let data_type = operand.data_type.clone();
-                    operand.view(data_type, |zone| Some(View::Truncated(zone, Period::parse(text_literal(period)?)?)))
+                    operand.view(data_type, |zone| {
+                        Some(View::Truncated(zone, Period::parse(text_literal(period)?)?))
+                    })
                 }
                 (OBJECT_ID_TIME, [id]) => {
-                    let operand = self.operand(id).filter(|id| id.time.is_none() && id.data_type.is_string())?;
+                    let operand = self
+                        .operand(id)
+                        .filter(|id| id.time.is_none() && id.data_type.is_string())?;
                     let data_type = call.func.return_type(&[DataType::Utf8]).ok()?;
-                    Some(Operand { data_type, time: Some(View::Instant), of_object_id: true, ..operand })
+                    Some(Operand {
+                        data_type,
+                        time: Some(View::Instant),
+                        of_object_id: true,
+                        ..operand
+                    })
                 }
                 _ => None,
             },
@@ -79,7 +95,12 @@ impl Target<'_> {
             DataType::Date32 => Some(View::Day(self.rules.zone.clone())),
             _ => None,
         };
-        Operand { column, data_type, time, of_object_id: false }
+        Operand {
+            column,
+            data_type,
+            time,
+            of_object_id: false,
+        }
     }
 }
 
@@ -87,21 +108,35 @@ impl Operand {
     pub fn cast(self, to: &DataType) -> Option<Self> {
         let from = &self.data_type;
         let keeps_values = match (from, to) {
-            (DataType::Timestamp(..), DataType::Date32) => return self.view(to.clone(), |zone| Some(View::Day(zone))),
+            (DataType::Timestamp(..), DataType::Date32) => {
+                return self.view(to.clone(), |zone| Some(View::Day(zone)));
+            }
             (DataType::Date32, DataType::Timestamp(..)) => {
-                return Some(Self { data_type: to.clone(), time: Some(View::Midnight), ..self });
+                return Some(Self {
+                    data_type: to.clone(),
+                    time: Some(View::Midnight),
+                    ..self
+                });
             }
             // A cast that adds a zone moves the instant.
             (DataType::Timestamp(from, had), DataType::Timestamp(to, has)) => {
                 had.is_some() == has.is_some() && from <= to
             }
-            (DataType::Decimal128(_, from), DataType::Decimal128(_, to) | DataType::Decimal256(_, to)) => from <= to,
-            (_, DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => from.is_integer() && *scale >= 0,
+            (
+                DataType::Decimal128(_, from),
+                DataType::Decimal128(_, to) | DataType::Decimal256(_, to),
+            ) => from <= to,
+            (_, DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => {
+                from.is_integer() && *scale >= 0
+            }
             // The rounding of this one is allowed for where the bounds are made.
             (_, DataType::Float64) => from.is_numeric(),
             _ => from.is_integer() && to.is_integer() || from.is_string() && to.is_string(),
         };
-        keeps_values.then(|| Self { data_type: to.clone(), ..self })
+        keeps_values.then(|| Self {
+            data_type: to.clone(),
+            ..self
+        })
     }
 
     /// Applies a function of an instant, in the zone that its type carries.
@@ -116,6 +151,10 @@ impl Operand {
             }
             _ => return None,
         };
-        Some(Self { data_type, time: Some(view(zone)?), ..self })
+        Some(Self {
+            data_type,
+            time: Some(view(zone)?),
+            ..self
+        })
     }
 }

@@ -11,9 +11,11 @@ pub(crate) fn projection(columns: &[Column]) -> Option<Vec<Path>> {
         match &column.origin {
             Origin::Combine => return None,
             Origin::Constant(_) => {}
-            Origin::Path(path) | Origin::Joined(path, _) => {
-                paths.push(Path(Some(path.addressable()).filter(|names| !names.is_empty())?.to_vec()))
-            }
+            Origin::Path(path) | Origin::Joined(path, _) => paths.push(Path(
+                Some(path.addressable())
+                    .filter(|names| !names.is_empty())?
+                    .to_vec(),
+            )),
         }
     }
     paths.sort_unstable();

@@ -20,7 +20,11 @@ const MAX_RUN_CHARACTERS: usize = 500;
 const OBJECT_IDS: Kinds = Kinds::of(&[Kind::ObjectId]);
 const STRINGS: Kinds = Kinds::of(&[Kind::String]);
 /// The kinds whose text never starts with `{`.
-const BARE: Kinds = Kinds::NUMBERS.and(Kinds::TEXT).and(Kinds::of(&[Kind::ObjectId, Kind::Boolean, Kind::DateTime]));
+const BARE: Kinds = Kinds::NUMBERS.and(Kinds::TEXT).and(Kinds::of(&[
+    Kind::ObjectId,
+    Kind::Boolean,
+    Kind::DateTime,
+]));
 
 #[derive(Clone, Copy)]
 pub(super) struct TextRules {
@@ -32,12 +36,18 @@ pub(super) struct TextRules {
 
 impl TextRules {
     fn arrays_if(self, could_match: bool) -> Kinds {
-        if could_match && !self.is_id { self.takes.common(Kinds::ARRAY) } else { Kinds::NONE }
+        if could_match && !self.is_id {
+            self.takes.common(Kinds::ARRAY)
+        } else {
+            Kinds::NONE
+        }
     }
 }
 
 pub(super) fn values(test: &Test<&str>, rules: TextRules) -> Option<Values> {
-    let as_strings = test.try_map(|text| Some(Bson::from(*text)))?.branch(Kinds::TEXT);
+    let as_strings = test
+        .try_map(|text| Some(Bson::from(*text)))?
+        .branch(Kinds::TEXT);
     let selection = match test {
         // Equal bytes are equal in every collation, so this one holds for all and can use a collated index.
         Test::In(texts) => {
@@ -45,11 +55,14 @@ pub(super) fn values(test: &Test<&str>, rules: TextRules) -> Option<Values> {
             for text in texts {
                 values.push(Bson::from(*text));
                 values.extend(other_readings(text));
-                kinds = kinds.and(rules.arrays_if(text.starts_with('['))).and(match text.as_bytes() {
-                    [b'{', ..] => other_than(BARE),
-                    [b'+' | b'-', .., b'Z'] => Kinds::of(&[Kind::DateTime]),
-                    _ => Kinds::NONE,
-                });
+                kinds =
+                    kinds
+                        .and(rules.arrays_if(text.starts_with('[')))
+                        .and(match text.as_bytes() {
+                            [b'{', ..] => other_than(BARE),
+                            [b'+' | b'-', .., b'Z'] => Kinds::of(&[Kind::DateTime]),
+                            _ => Kinds::NONE,
+                        });
             }
             Selection::new([Branch::new(Kinds::ALL, "$in", values)], kinds)
         }
@@ -58,16 +71,26 @@ pub(super) fn values(test: &Test<&str>, rules: TextRules) -> Option<Values> {
         Test::Range(lower, upper) => range(*lower, *upper, rules),
     };
     let sure = match test {
-        Test::In(texts) if let Some(ids) = texts.iter().map(|text| object_id(text)).collect::<Option<Vec<_>>>() => {
+        Test::In(texts)
+            if let Some(ids) = texts
+                .iter()
+                .map(|text| object_id(text))
+                .collect::<Option<Vec<_>>>() =>
+        {
             Some((OBJECT_IDS, vec![Branch::new(OBJECT_IDS, "$in", ids)]))
         }
         _ => (!rules.collated).then(|| (STRINGS, vec![as_strings])),
     };
-    Some(Values { selection, sure: sure.filter(|(kinds, _)| kinds.within(rules.takes)) })
+    Some(Values {
+        selection,
+        sure: sure.filter(|(kinds, _)| kinds.within(rules.takes)),
+    })
 }
 
 fn object_id(text: &str) -> Option<ObjectId> {
-    ObjectId::parse_str(text).ok().filter(|_| !text.bytes().any(|byte| byte.is_ascii_uppercase()))
+    ObjectId::parse_str(text)
+        .ok()
+        .filter(|_| !text.bytes().any(|byte| byte.is_ascii_uppercase()))
 }
 
 /// The values other than a string whose text could be `text`.
@@ -78,7 +101,9 @@ fn other_readings(text: &str) -> impl Iterator<Item = Bson> {
     [
         integer.map(Bson::from),
         double.map(Bson::from),
-        double.and_then(|_| text.parse::<bson::Decimal128>().ok()).map(Bson::from),
+        double
+            .and_then(|_| text.parse::<bson::Decimal128>().ok())
+            .map(Bson::from),
         text.parse::<bool>().ok().map(Bson::from),
         object_id(text).map(Bson::from),
         text.ends_with('Z')
@@ -89,7 +114,10 @@ fn other_readings(text: &str) -> impl Iterator<Item = Bson> {
             .ok()
             .filter(|_| text.len() == 36)
             .map(|uuid| binary(BinarySubtype::Uuid, uuid.as_bytes().to_vec())),
-        base64::engine::general_purpose::STANDARD.decode(text).ok().map(|bytes| binary(BinarySubtype::Generic, bytes)),
+        base64::engine::general_purpose::STANDARD
+            .decode(text)
+            .ok()
+            .map(|bytes| binary(BinarySubtype::Generic, bytes)),
     ]
     .into_iter()
     .flatten()
@@ -97,21 +125,38 @@ fn other_readings(text: &str) -> impl Iterator<Item = Bson> {
 
 fn range(lower: Bound<&str>, upper: Bound<&str>, rules: TextRules) -> Selection {
     fn text(bound: Bound<&str>) -> Option<&str> {
-        if let Included(text) | Excluded(text) = bound { Some(text) } else { None }
+        if let Included(text) | Excluded(text) = bound {
+            Some(text)
+        } else {
+            None
+        }
     }
-    let strings =
-        (!rules.collated).then(|| Test::Range(lower.map(Bson::from), upper.map(Bson::from)).branch(Kinds::TEXT));
+    let strings = (!rules.collated)
+        .then(|| Test::Range(lower.map(Bson::from), upper.map(Bson::from)).branch(Kinds::TEXT));
     let (lower, upper) = (text(lower), text(upper));
     // The text of an array lies between "[" and the next character.
-    let arrays = rules.arrays_if(lower.is_none_or(|lower| lower < "\\") && upper.is_none_or(|upper| upper > "["));
-    let judged = if rules.collated { OBJECT_IDS } else { OBJECT_IDS.and(Kinds::TEXT) };
-    Selection::new(strings.into_iter().chain([object_ids_between(lower, upper)]), other_than(judged).and(arrays))
+    let arrays = rules
+        .arrays_if(lower.is_none_or(|lower| lower < "\\") && upper.is_none_or(|upper| upper > "["));
+    let judged = if rules.collated {
+        OBJECT_IDS
+    } else {
+        OBJECT_IDS.and(Kinds::TEXT)
+    };
+    Selection::new(
+        strings
+            .into_iter()
+            .chain([object_ids_between(lower, upper)]),
+        other_than(judged).and(arrays),
+    )
 }
 
 /// Hex digits sort as the bytes do. A bound is cut to its leading hex digits and padded outwards.
 fn object_ids_between(lower: Option<&str>, upper: Option<&str>) -> Branch {
     let padded = |text: &str, filler: char| {
-        let digits = text.chars().take_while(|c| matches!(c, '0'..='9' | 'a'..='f')).chain(std::iter::repeat(filler));
+        let digits = text
+            .chars()
+            .take_while(|c| matches!(c, '0'..='9' | 'a'..='f'))
+            .chain(std::iter::repeat(filler));
         object_id(&digits.take(24).collect::<String>()).map(Bson::from)
     };
     Branch::between(
@@ -123,16 +168,32 @@ fn object_ids_between(lower: Option<&str>, upper: Option<&str>) -> Branch {
 
 /// An ObjectId starts with its creation time, in seconds, so a span of time is a range of hex text.
 pub(super) fn created_within(spans: &Spans, rules: TextRules) -> Values {
-    let hex = |millis: i64| format!("{:08x}{:016}", (millis.saturating_add(999) / 1000).clamp(0, u32::MAX.into()), 0);
+    let hex = |millis: i64| {
+        format!(
+            "{:08x}{:016}",
+            (millis.saturating_add(999) / 1000).clamp(0, u32::MAX.into()),
+            0
+        )
+    };
     let mut selection = Selection::default();
     for (start, end) in &spans.spans {
-        let (start, end) = (start.map(hex), end.filter(|end| *end <= i64::from(u32::MAX) * 1000).map(hex));
-        let span =
-            range(start.as_deref().map_or(Unbounded, Included), end.as_deref().map_or(Unbounded, Excluded), rules);
+        let (start, end) = (
+            start.map(hex),
+            end.filter(|end| *end <= i64::from(u32::MAX) * 1000)
+                .map(hex),
+        );
+        let span = range(
+            start.as_deref().map_or(Unbounded, Included),
+            end.as_deref().map_or(Unbounded, Excluded),
+            rules,
+        );
         selection.branches.extend(span.branches);
         selection.kinds = span.kinds.without(Kinds::ARRAY);
     }
-    Values { selection, sure: None }
+    Values {
+        selection,
+        sure: None,
+    }
 }
 
 /// The stretches of a LIKE pattern between its wildcards. The first is the prefix, and may be empty.
@@ -153,29 +214,51 @@ pub(super) fn literal_runs(pattern: &str) -> Vec<String> {
 pub(super) fn like(runs: &[String], any_case: bool, rules: TextRules) -> Option<Selection> {
     // The server's case folding is relied on only for ASCII, since it may know another version of Unicode.
     let unsafe_character = |c: char| {
-        any_case && !c.is_ascii() && (c.is_lowercase() || c.is_uppercase() || c.to_lowercase().ne(c.to_uppercase()))
+        any_case
+            && !c.is_ascii()
+            && (c.is_lowercase() || c.is_uppercase() || c.to_lowercase().ne(c.to_uppercase()))
     };
     let mut runs = runs
         .iter()
         .flat_map(|run| run.split(unsafe_character))
         .map(|run| run.chars().take(MAX_RUN_CHARACTERS).collect::<String>());
-    let (prefix, longest) = (runs.next()?, runs.max_by_key(String::len).unwrap_or_default());
+    let (prefix, longest) = (
+        runs.next()?,
+        runs.max_by_key(String::len).unwrap_or_default(),
+    );
     let pattern = match (prefix.is_empty(), longest.is_empty()) {
         (true, true) => return None,
         (true, false) => escape_regex(&longest),
         (false, true) => format!("^{}", escape_regex(&prefix)),
         (false, false) => format!("^{}.*{}", escape_regex(&prefix), escape_regex(&longest)),
     };
-    let options = [(any_case, "i"), (!prefix.is_empty() && !longest.is_empty(), "s")]
-        .iter()
-        .filter(|(set, _)| *set)
-        .map(|(_, flag)| *flag)
-        .collect::<String>();
-    let regex = bson::Regex { pattern: pattern.try_into().ok()?, options: options.try_into().ok()? };
-    let prefix = if any_case { prefix.to_lowercase() } else { prefix };
-    let object_ids =
-        prefix.chars().all(|c| c.is_ascii_hexdigit()).then(|| object_ids_between(Some(&prefix), Some(&prefix)));
-    let kinds =
-        other_than(Kinds::TEXT.and(OBJECT_IDS)).and(rules.arrays_if(prefix.is_empty() || prefix.starts_with('[')));
-    Some(Selection::new([Branch::new(Kinds::TEXT, "$regex", regex)].into_iter().chain(object_ids), kinds))
+    let options = [
+        (any_case, "i"),
+        (!prefix.is_empty() && !longest.is_empty(), "s"),
+    ]
+    .iter()
+    .filter(|(set, _)| *set)
+    .map(|(_, flag)| *flag)
+    .collect::<String>();
+    let regex = bson::Regex {
+        pattern: pattern.try_into().ok()?,
+        options: options.try_into().ok()?,
+    };
+    let prefix = if any_case {
+        prefix.to_lowercase()
+    } else {
+        prefix
+    };
+    let object_ids = prefix
+        .chars()
+        .all(|c| c.is_ascii_hexdigit())
+        .then(|| object_ids_between(Some(&prefix), Some(&prefix)));
+    let kinds = other_than(Kinds::TEXT.and(OBJECT_IDS))
+        .and(rules.arrays_if(prefix.is_empty() || prefix.starts_with('[')));
+    Some(Selection::new(
+        [Branch::new(Kinds::TEXT, "$regex", regex)]
+            .into_iter()
+            .chain(object_ids),
+        kinds,
+    ))
 }

@@ -58,17 +58,21 @@ impl View {
         for item in StrftimeItems::new(format) {
             match item {
                 Item::Literal(_) | Item::Space(_) => {}
-                Item::Numeric(numeric, Pad::Zero) => parts.push(PARTS.iter().position(|(part, _)| *part == numeric)?),
+                Item::Numeric(numeric, Pad::Zero) => {
+                    parts.push(PARTS.iter().position(|(part, _)| *part == numeric)?)
+                }
                 _ => return None,
             }
         }
         let (_, period) = PARTS.get(parts.len().checked_sub(1)?)?;
-        (0..parts.len()).all(|part| parts.contains(&part)).then(|| Self::Formatted {
-            zone,
-            format: format.to_owned(),
-            period: *period,
-            sorts: parts.is_sorted(),
-        })
+        (0..parts.len())
+            .all(|part| parts.contains(&part))
+            .then(|| Self::Formatted {
+                zone,
+                format: format.to_owned(),
+                period: *period,
+                sorts: parts.is_sorted(),
+            })
     }
 
     /// The first instant whose value reaches `literal`, and the first whose value is past it.
@@ -93,13 +97,25 @@ impl View {
                 let (start, next) = (zone.instants(start)?, zone.instants(next)?);
                 // Near a change of offset, the clock does not tell which side of the literal a period starts on.
                 if start.0 != start.1 || next.0 != next.1 {
-                    let near = (start.0.min(floor) - (next.1 - next.0), next.1.max(ceiling) + (start.1 - start.0));
+                    let near = (
+                        start.0.min(floor) - (next.1 - next.0),
+                        next.1.max(ceiling) + (start.1 - start.0),
+                    );
                     return Some((near, near));
                 }
                 Some((if ceiling == start.0 { start } else { next }, next))
             }
-            (Self::Formatted { zone, format, period, .. }, _) => {
-                let (start, next) = period.around(parse_wall_clock(literal.try_as_str()??, format)?)?;
+            (
+                Self::Formatted {
+                    zone,
+                    format,
+                    period,
+                    ..
+                },
+                _,
+            ) => {
+                let (start, next) =
+                    period.around(parse_wall_clock(literal.try_as_str()??, format)?)?;
                 Some((zone.instants(start)?, zone.instants(next)?))
             }
             _ => None,
@@ -108,10 +124,17 @@ impl View {
 
     pub fn spans(&self, test: &Test<&ScalarValue>) -> Option<Spans> {
         let test = test.try_map(|literal| self.extent(literal))?;
-        let exact = test.try_map(|(first, past)| (first.0 == first.1 && past.0 == past.1).then_some(())).is_some();
+        let exact = test
+            .try_map(|(first, past)| (first.0 == first.1 && past.0 == past.1).then_some(()))
+            .is_some();
         let spans = match (test, self) {
-            (Test::NotIn(_), _) | (Test::Range(..), Self::Formatted { sorts: false, .. }) => return None,
-            (Test::In(extents), _) => extents.into_iter().map(|(first, past)| (Some(first.0), Some(past.1))).collect(),
+            (Test::NotIn(_), _) | (Test::Range(..), Self::Formatted { sorts: false, .. }) => {
+                return None;
+            }
+            (Test::In(extents), _) => extents
+                .into_iter()
+                .map(|(first, past)| (Some(first.0), Some(past.1)))
+                .collect(),
             (Test::Range(lower, upper), _) => {
                 let start = match lower {
                     Included((first, _)) => Some(first.0),
@@ -125,7 +148,10 @@ impl View {
                 };
                 if let Self::Formatted { .. } = self {
                     let far_future = start.is_none().then_some((Some(LAST_FOUR_DIGIT_DAY), None));
-                    return Some(Spans { spans: [(start, end)].into_iter().chain(far_future).collect(), exact: false });
+                    return Some(Spans {
+                        spans: [(start, end)].into_iter().chain(far_future).collect(),
+                        exact: false,
+                    });
                 }
                 vec![(start, end)]
             }
@@ -136,7 +162,9 @@ impl View {
 
 /// A timestamp in milliseconds, rounded down and up.
 fn milliseconds(literal: &ScalarValue) -> Option<(i64, i64)> {
-    use ScalarValue::{TimestampMicrosecond, TimestampMillisecond, TimestampNanosecond, TimestampSecond};
+    use ScalarValue::{
+        TimestampMicrosecond, TimestampMillisecond, TimestampNanosecond, TimestampSecond,
+    };
     let (TimestampSecond(count, _)
     | TimestampMillisecond(count, _)
     | TimestampMicrosecond(count, _)
@@ -144,11 +172,16 @@ fn milliseconds(literal: &ScalarValue) -> Option<(i64, i64)> {
     else {
         return None;
     };
-    let arrow::datatypes::DataType::Timestamp(unit, _) = literal.data_type() else { return None };
+    let arrow::datatypes::DataType::Timestamp(unit, _) = literal.data_type() else {
+        return None;
+    };
     let nanoseconds = i128::from((*count)?) * nanoseconds_in(unit);
     Some((
         nanoseconds.div_euclid(1_000_000).try_into().ok()?,
-        (nanoseconds + 999_999).div_euclid(1_000_000).try_into().ok()?,
+        (nanoseconds + 999_999)
+            .div_euclid(1_000_000)
+            .try_into()
+            .ok()?,
     ))
 }
 
@@ -162,27 +195,52 @@ fn parse_wall_clock(text: &str, format: &str) -> Option<i64> {
         parsed.day().unwrap_or(1),
     )?;
     let hour = parsed.hour_div_12().unwrap_or(0) * 12 + parsed.hour_mod_12().unwrap_or(0);
-    let time = date.and_hms_opt(hour, parsed.minute().unwrap_or(0), parsed.second().unwrap_or(0))?;
+    let time = date.and_hms_opt(
+        hour,
+        parsed.minute().unwrap_or(0),
+        parsed.second().unwrap_or(0),
+    )?;
     (time.format(format).to_string() == text).then(|| time.and_utc().timestamp_millis())
 }
 
 pub(super) fn values(spans: &Spans, only_dates: bool) -> Values {
     let date = |millis| Bson::from(bson::DateTime::from_millis(millis));
     let between = |(start, end): &(Option<i64>, Option<i64>)| {
-        Branch::between(DATES, start.map(|start| ("$gte", date(start))), end.map(|end| ("$lt", date(end))))
+        Branch::between(
+            DATES,
+            start.map(|start| ("$gte", date(start))),
+            end.map(|end| ("$lt", date(end))),
+        )
     };
-    let points = spans
-        .spans
-        .iter()
-        .map(|(start, end)| start.filter(|start| Some(*start) == end.map(|end| end.saturating_sub(1))).map(date));
+    let points = spans.spans.iter().map(|(start, end)| {
+        start
+            .filter(|start| Some(*start) == end.map(|end| end.saturating_sub(1)))
+            .map(date)
+    });
     let (branches, exact) = match points.collect::<Option<Vec<_>>>() {
         Some(points) => (vec![Branch::new(DATES, "$in", points)], spans.exact),
-        None if spans.spans.len() <= MAX_SPANS => (spans.spans.iter().map(between).collect(), spans.exact),
+        None if spans.spans.len() <= MAX_SPANS => {
+            (spans.spans.iter().map(between).collect(), spans.exact)
+        }
         None => (
-            spans.spans.iter().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).iter().map(between).collect(),
+            spans
+                .spans
+                .iter()
+                .copied()
+                .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+                .iter()
+                .map(between)
+                .collect(),
             false,
         ),
     };
-    let kinds = if only_dates { Kinds::NONE } else { other_than(DATES) };
-    Values { sure: exact.then(|| (DATES, branches.clone())), selection: Selection::new(branches, kinds) }
+    let kinds = if only_dates {
+        Kinds::NONE
+    } else {
+        other_than(DATES)
+    };
+    Values {
+        sure: exact.then(|| (DATES, branches.clone())),
+        selection: Selection::new(branches, kinds),
+    }
 }

@@ -24,7 +24,11 @@ pub(crate) struct Decimal {
 
 impl Decimal {
     pub fn new(unscaled: i128, scale: i8) -> Self {
-        Self { negative: unscaled < 0, coefficient: unscaled.unsigned_abs(), exponent: -i32::from(scale) }
+        Self {
+            negative: unscaled < 0,
+            coefficient: unscaled.unsigned_abs(),
+            exponent: -i32::from(scale),
+        }
     }
 
     /// Reads IEEE 754 decimal128. NaN and the infinities come back as the error.
@@ -37,14 +41,25 @@ impl Decimal {
             0b11110 => return Err(f64::INFINITY),
             // The standard reads a coefficient of more than 34 digits as zero, and this form always has one.
             0b11000.. => (bits >> 111, 0),
-            _ => (bits >> 113, Some(bits & ((1 << 113) - 1)).filter(|c| *c < POWERS_OF_TEN[34]).unwrap_or(0)),
+            _ => (
+                bits >> 113,
+                Some(bits & ((1 << 113) - 1))
+                    .filter(|c| *c < POWERS_OF_TEN[34])
+                    .unwrap_or(0),
+            ),
         };
-        Ok(Self { negative, coefficient, exponent: (exponent & 0x3FFF) as i32 - EXPONENT_BIAS })
+        Ok(Self {
+            negative,
+            coefficient,
+            exponent: (exponent & 0x3FFF) as i32 - EXPONENT_BIAS,
+        })
     }
 
     /// `None` if decimal128 cannot hold it as it is.
     pub fn to_bits(self) -> Option<u128> {
-        let exponent = u128::try_from(self.exponent + EXPONENT_BIAS).ok().filter(|biased| *biased <= 12287)?;
+        let exponent = u128::try_from(self.exponent + EXPONENT_BIAS)
+            .ok()
+            .filter(|biased| *biased <= 12287)?;
         (self.coefficient < POWERS_OF_TEN[34])
             .then_some(u128::from(self.negative) << 127 | exponent << 113 | self.coefficient)
     }
@@ -56,7 +71,8 @@ impl Decimal {
             [b'+', rest @ ..] => (false, rest),
             _ => (false, text),
         };
-        let (mut coefficient, mut exponent, mut digits, mut past_point) = (0_u128, 0_i32, false, false);
+        let (mut coefficient, mut exponent, mut digits, mut past_point) =
+            (0_u128, 0_i32, false, false);
         for (at, byte) in text.iter().enumerate() {
             match byte {
                 b'0'..=b'9' => {
@@ -72,13 +88,22 @@ impl Decimal {
                 }
                 b'.' if !past_point => past_point = true,
                 b'e' | b'E' => {
-                    exponent += i32::from(std::str::from_utf8(&text[at + 1..]).ok()?.parse::<i16>().ok()?);
+                    exponent += i32::from(
+                        std::str::from_utf8(&text[at + 1..])
+                            .ok()?
+                            .parse::<i16>()
+                            .ok()?,
+                    );
                     break;
                 }
                 _ => return None,
             }
         }
-        digits.then_some(Self { negative, coefficient, exponent })
+        digits.then_some(Self {
+            negative,
+            coefficient,
+            exponent,
+        })
     }
 
     /// The fewest digits that read back as `double`, which are the digits that its writer typed.
@@ -90,7 +115,8 @@ impl Decimal {
     pub fn to_f64(self) -> f64 {
         // Both operands are exact doubles here, so the one division rounds correctly.
         if self.coefficient < 1 << 53 && (-22..=0).contains(&self.exponent) {
-            let size = self.coefficient as u64 as f64 / POWERS_OF_TEN[-self.exponent as usize] as f64;
+            let size =
+                self.coefficient as u64 as f64 / POWERS_OF_TEN[-self.exponent as usize] as f64;
             return if self.negative { -size } else { size };
         }
         self.parse_as().unwrap_or(f64::NAN)
@@ -100,7 +126,14 @@ impl Decimal {
     pub fn parse_as<F: std::str::FromStr>(self) -> Option<F> {
         let mut buffer = [0; 64];
         let mut free = &mut buffer[..];
-        write!(free, "{}{}e{}", if self.negative { "-" } else { "" }, self.coefficient, self.exponent).ok()?;
+        write!(
+            free,
+            "{}{}e{}",
+            if self.negative { "-" } else { "" },
+            self.coefficient,
+            self.exponent
+        )
+        .ok()?;
         let used = 64 - free.len();
         std::str::from_utf8(&buffer[..used]).ok()?.parse().ok()
     }
@@ -108,7 +141,9 @@ impl Decimal {
     /// The number times `10^scale`, if that is whole.
     #[inline]
     pub fn exact(self, scale: i8) -> Option<i128> {
-        self.rescale(scale).filter(|(_, exact)| *exact).map(|(unscaled, _)| unscaled)
+        self.rescale(scale)
+            .filter(|(_, exact)| *exact)
+            .map(|(unscaled, _)| unscaled)
     }
 
     /// The number times `10^scale`, with halves rounded away from zero, and whether nothing was lost.
@@ -120,7 +155,10 @@ impl Decimal {
             Some(power) if shift > 0 => (self.coefficient.checked_mul(*power)?, true),
             Some(power) => {
                 let remainder = self.coefficient % power;
-                (self.coefficient / power + u128::from(remainder >= power / 2), remainder == 0)
+                (
+                    self.coefficient / power + u128::from(remainder >= power / 2),
+                    remainder == 0,
+                )
             }
             None if shift > 0 => return None,
             None => (0, false),
@@ -131,7 +169,9 @@ impl Decimal {
 
     /// How many digits stand before the point.
     pub fn whole_digits(self) -> u32 {
-        self.coefficient.checked_ilog10().map_or(0, |log| (log as i32 + 1 + self.exponent).max(0) as u32)
+        self.coefficient
+            .checked_ilog10()
+            .map_or(0, |log| (log as i32 + 1 + self.exponent).max(0) as u32)
     }
 
     /// How many digits stand after the point, trailing zeros included.
@@ -148,7 +188,11 @@ impl Decimal {
             out.push(b'-');
         }
         let scientific = self.exponent > 0 || before_point < -5;
-        let (whole, fraction) = digits.split_at(if scientific { 1 } else { before_point.max(0) as usize });
+        let (whole, fraction) = digits.split_at(if scientific {
+            1
+        } else {
+            before_point.max(0) as usize
+        });
         out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
         if !fraction.is_empty() {
             out.push(b'.');
@@ -172,7 +216,11 @@ mod tests {
     fn agrees_with_the_bson_crate_on_random_bits() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let exponent = if random.bool() { random.u128(6130..6190) } else { random.u128(..12288) };
+            let exponent = if random.bool() {
+                random.u128(6130..6190)
+            } else {
+                random.u128(..12288)
+            };
             let coefficient = random.u128(..POWERS_OF_TEN[34]) / POWERS_OF_TEN[random.usize(..35)];
             let bits = u128::from(random.bool()) << 127 | exponent << 113 | coefficient;
             let (decimal, mut text) = (Decimal::from_bits(bits).unwrap(), Vec::new());
@@ -186,7 +234,8 @@ mod tests {
 
     #[test]
     fn rescales_exactly_or_says_not() {
-        let rescale = |text: &str, scale| Decimal::parse(text.as_bytes()).and_then(|d| d.rescale(scale));
+        let rescale =
+            |text: &str, scale| Decimal::parse(text.as_bytes()).and_then(|d| d.rescale(scale));
         assert_eq!(rescale("7.00", 0), Some((7, true)));
         assert_eq!(rescale("-2.345", 2), Some((-235, false)));
         assert_eq!(rescale("1e-300", 2), Some((0, false)));

@@ -38,7 +38,9 @@ type Written = Result<(), Unwritable>;
 #[inline(always)]
 pub(crate) fn write_text(value: Value<'_>, style: JsonStyle, out: &mut Vec<u8>) -> Written {
     match value.kind {
-        Kind::String | Kind::Symbol if is_utf8(value.string()) => out.extend_from_slice(value.string()),
+        Kind::String | Kind::Symbol if is_utf8(value.string()) => {
+            out.extend_from_slice(value.string())
+        }
         Kind::String | Kind::Symbol => return Err(Unwritable::NotUtf8),
         Kind::ObjectId => write_hex::<12, 24>(value.fixed(), out),
         _ => return write_other_text(value, style, out),
@@ -68,7 +70,12 @@ fn write_other_text(value: Value<'_>, style: JsonStyle, out: &mut Vec<u8>) -> Wr
     Ok(())
 }
 
-pub(crate) fn write_json(value: Value<'_>, style: JsonStyle, depth: usize, out: &mut Vec<u8>) -> Written {
+pub(crate) fn write_json(
+    value: Value<'_>,
+    style: JsonStyle,
+    depth: usize,
+    out: &mut Vec<u8>,
+) -> Written {
     let (plain, canonical) = (style == JsonStyle::Plain, style == JsonStyle::Canonical);
     let quoted = |wrapper: &str, out: &mut Vec<u8>| {
         if !plain {
@@ -85,15 +92,23 @@ pub(crate) fn write_json(value: Value<'_>, style: JsonStyle, depth: usize, out: 
         Kind::Symbol if plain => write_string(value.string(), out),
         Kind::ObjectId => quoted(r#"{"$oid":"#, out),
         Kind::Decimal128 => quoted(r#"{"$numberDecimal":"#, out),
-        Kind::Double if canonical || !value.f64().is_finite() => quoted(r#"{"$numberDouble":"#, out),
+        Kind::Double if canonical || !value.f64().is_finite() => {
+            quoted(r#"{"$numberDouble":"#, out)
+        }
         Kind::Int32 if canonical => quoted(r#"{"$numberInt":"#, out),
         Kind::Int64 if canonical => quoted(r#"{"$numberLong":"#, out),
         Kind::Double | Kind::Int32 | Kind::Int64 => write_other_text(value, style, out),
-        Kind::DateTime if plain || !canonical && (0..253_402_300_800_000).contains(&value.i64()) => {
+        Kind::DateTime
+            if plain || !canonical && (0..253_402_300_800_000).contains(&value.i64()) =>
+        {
             quoted(r#"{"$date":"#, out)
         }
         Kind::Binary
-            if plain && matches!(value.binary()?, (0, _) | (4, [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _])) =>
+            if plain
+                && matches!(
+                    value.binary()?,
+                    (0, _) | (4, [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _])
+                ) =>
         {
             quoted("", out)
         }
@@ -106,12 +121,22 @@ pub(crate) fn write_json(value: Value<'_>, style: JsonStyle, depth: usize, out: 
 
 /// The values that have no form but their Extended JSON one.
 fn write_extended(value: Value<'_>, style: JsonStyle, depth: usize, out: &mut Vec<u8>) -> Written {
-    let member =
-        |opening: &str, text: &[u8], out: &mut Vec<u8>| put(opening, out).and_then(|()| write_string(text, out));
+    let member = |opening: &str, text: &[u8], out: &mut Vec<u8>| {
+        put(opening, out).and_then(|()| write_string(text, out))
+    };
     let leading_string = |bytes| Ok::<_, Malformed>(<[u8]>::split_at(bytes, string_size(bytes)?));
-    let content = |bytes| Value { kind: Kind::String, bytes }.string();
+    let content = |bytes| {
+        Value {
+            kind: Kind::String,
+            bytes,
+        }
+        .string()
+    };
     match value.kind {
-        Kind::DateTime => put(&format!(r#"{{"$date":{{"$numberLong":"{}"}}"#, value.i64()), out)?,
+        Kind::DateTime => put(
+            &format!(r#"{{"$date":{{"$numberLong":"{}"}}"#, value.i64()),
+            out,
+        )?,
         Kind::Binary => {
             let (subtype, content) = value.binary()?;
             put(r#"{"$binary":{"base64":""#, out)?;
@@ -130,7 +155,15 @@ fn write_extended(value: Value<'_>, style: JsonStyle, depth: usize, out: &mut Ve
             let (name, id) = leading_string(value.bytes)?;
             member(r#"{"$dbPointer":{"$ref":"#, content(name), out)?;
             put(r#","$id":"#, out)?;
-            write_json(Value { kind: Kind::ObjectId, bytes: id }, JsonStyle::Relaxed, depth, out)?;
+            write_json(
+                Value {
+                    kind: Kind::ObjectId,
+                    bytes: id,
+                },
+                JsonStyle::Relaxed,
+                depth,
+                out,
+            )?;
             out.push(b'}');
         }
         Kind::JavaScriptCodeWithScope => {
@@ -141,9 +174,14 @@ fn write_extended(value: Value<'_>, style: JsonStyle, depth: usize, out: &mut Ve
         }
         Kind::JavaScriptCode => member(r#"{"$code":"#, value.string(), out)?,
         Kind::Symbol => member(r#"{"$symbol":"#, value.string(), out)?,
-        Kind::Timestamp => {
-            put(&format!(r#"{{"$timestamp":{{"t":{},"i":{}}}"#, value.timestamp().0, value.timestamp().1), out)?
-        }
+        Kind::Timestamp => put(
+            &format!(
+                r#"{{"$timestamp":{{"t":{},"i":{}}}"#,
+                value.timestamp().0,
+                value.timestamp().1
+            ),
+            out,
+        )?,
         Kind::MinKey => put(r#"{"$minKey":1"#, out)?,
         Kind::MaxKey => put(r#"{"$maxKey":1"#, out)?,
         _ => put(r#"{"$undefined":true"#, out)?,
@@ -175,9 +213,9 @@ fn write_members(value: Value<'_>, style: JsonStyle, depth: usize, out: &mut Vec
 #[inline]
 pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) -> Written {
     // No early exit, so that the test vectorises.
-    let ordinary = text
-        .iter()
-        .fold(true, |ordinary, byte| ordinary & (0x20..0x80).contains(byte) & (*byte != b'"') & (*byte != b'\\'));
+    let ordinary = text.iter().fold(true, |ordinary, byte| {
+        ordinary & (0x20..0x80).contains(byte) & (*byte != b'"') & (*byte != b'\\')
+    });
     if !ordinary {
         let text = super::utf8(text).ok_or(Unwritable::NotUtf8)?;
         return serde_json::to_writer(out, text).map_err(|_| Unwritable::NotUtf8);
@@ -211,7 +249,9 @@ fn write_double(double: f64, out: &mut Vec<u8>) {
 fn write_hex<const BYTES: usize, const DIGITS: usize>(bytes: [u8; BYTES], out: &mut Vec<u8>) {
     let mut text = [0; DIGITS];
     for (pair, byte) in text.chunks_exact_mut(2).zip(bytes) {
-        pair.copy_from_slice(&[byte >> 4, byte & 15].map(|nibble| b"0123456789abcdef"[usize::from(nibble)]));
+        pair.copy_from_slice(
+            &[byte >> 4, byte & 15].map(|nibble| b"0123456789abcdef"[usize::from(nibble)]),
+        );
     }
     out.extend_from_slice(&text);
 }
@@ -229,7 +269,10 @@ pub(crate) fn describe(value: Value<'_>) -> String {
     match write_json(value, JsonStyle::Plain, 0, &mut text) {
         Ok(()) => excerpt(&String::from_utf8_lossy(&text), 80),
         Err(_) if value.kind == Kind::String => {
-            format!("\"{}\"", excerpt(&value.string().escape_ascii().to_string(), 80))
+            format!(
+                "\"{}\"",
+                excerpt(&value.string().escape_ascii().to_string(), 80)
+            )
         }
         Err(_) => excerpt(&(String::from_utf8_lossy(&text) + "…"), 80),
     }

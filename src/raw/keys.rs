@@ -21,14 +21,18 @@ const EMPTY: u32 = u32::MAX;
 
 impl<T> Default for KeyMap<T> {
     fn default() -> Self {
-        Self { entries: Vec::new(), buckets: Vec::new() }
+        Self {
+            entries: Vec::new(),
+            buckets: Vec::new(),
+        }
     }
 }
 
 /// The last eight bytes of a name of at least eight. With the head, they cover names of up to sixteen.
 #[inline(always)]
 fn tail(name: &[u8]) -> u64 {
-    name.last_chunk().map_or(0, |last| u64::from_le_bytes(*last))
+    name.last_chunk()
+        .map_or(0, |last| u64::from_le_bytes(*last))
 }
 
 #[inline(always)]
@@ -51,7 +55,9 @@ impl<T> KeyMap<T> {
             let same = match key.bytes.len() {
                 // A name holds no zero, so a short name's head tells its length too.
                 0..8 => true,
-                length @ 8..=16 => entry.name.len() == length && tail(&entry.name) == tail(key.bytes),
+                length @ 8..=16 => {
+                    entry.name.len() == length && tail(&entry.name) == tail(key.bytes)
+                }
                 _ => *entry.name == *key.bytes,
             };
             if entry.head == key.head && same {
@@ -63,7 +69,8 @@ impl<T> KeyMap<T> {
 
     #[inline(always)]
     pub fn get_mut(&mut self, key: Key<'_>) -> Option<&mut T> {
-        self.index_of(key).map(|index| &mut self.entries[index].value)
+        self.index_of(key)
+            .map(|index| &mut self.entries[index].value)
     }
 
     #[inline]
@@ -76,14 +83,20 @@ impl<T> KeyMap<T> {
     where
         T: Default,
     {
-        let index = self.index_of(key).unwrap_or_else(|| self.insert(key, T::default()));
+        let index = self
+            .index_of(key)
+            .unwrap_or_else(|| self.insert(key, T::default()));
         &mut self.entries[index].value
     }
 
     /// Adds a name that is not there yet.
     pub fn insert(&mut self, key: Key<'_>, value: T) -> usize {
         let index = self.entries.len();
-        self.entries.push(Entry { head: key.head, name: key.bytes.into(), value });
+        self.entries.push(Entry {
+            head: key.head,
+            name: key.bytes.into(),
+            value,
+        });
         let mut unplaced = index..index + 1;
         if self.buckets.len() < 8 * self.entries.len() {
             self.buckets = vec![EMPTY; (16 * self.entries.len()).next_power_of_two()];
@@ -105,7 +118,9 @@ impl<T> KeyMap<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &T)> {
-        self.entries.iter().map(|entry| (&*entry.name, &entry.value))
+        self.entries
+            .iter()
+            .map(|entry| (&*entry.name, &entry.value))
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -120,7 +135,9 @@ mod tests {
     #[test]
     fn tells_similar_names_of_every_length_apart() {
         let names: Vec<String> = (0..24)
-            .flat_map(|length| (0..=length).map(move |at| "a".repeat(at) + "b" + &"a".repeat(length - at)))
+            .flat_map(|length| {
+                (0..=length).map(move |at| "a".repeat(at) + "b" + &"a".repeat(length - at))
+            })
             .collect();
         let mut map = KeyMap::default();
         for (number, name) in names.iter().enumerate() {

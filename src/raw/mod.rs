@@ -35,7 +35,9 @@ impl fmt::Display for Malformed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Length => f.write_str("malformed BSON: a length does not match its content"),
-            Self::Terminator => f.write_str("malformed BSON: a string or document lacks its closing zero"),
+            Self::Terminator => {
+                f.write_str("malformed BSON: a string or document lacks its closing zero")
+            }
             Self::Type => f.write_str("malformed BSON: unknown element type"),
             Self::Boolean => f.write_str("malformed BSON: a boolean is neither 0 nor 1"),
             Self::Depth => write!(f, "a document is nested more than {MAX_DEPTH} levels deep"),
@@ -58,10 +60,16 @@ pub(crate) struct Value<'a> {
 
 /// The accessors assume the `kind` that their name says.
 impl<'a> Value<'a> {
-    pub const NULL: Self = Self { kind: Kind::Null, bytes: &[] };
+    pub const NULL: Self = Self {
+        kind: Kind::Null,
+        bytes: &[],
+    };
 
     pub fn document(bytes: &'a [u8]) -> Self {
-        Self { kind: Kind::EmbeddedDocument, bytes }
+        Self {
+            kind: Kind::EmbeddedDocument,
+            bytes,
+        }
     }
 
     #[inline]
@@ -101,7 +109,9 @@ impl<'a> Value<'a> {
     /// The content of a string, symbol or code. It may not be UTF-8.
     #[inline]
     pub fn string(self) -> &'a [u8] {
-        self.bytes.get(4..self.bytes.len().wrapping_sub(1)).unwrap_or_default()
+        self.bytes
+            .get(4..self.bytes.len().wrapping_sub(1))
+            .unwrap_or_default()
     }
 
     /// The text of a string or symbol.
@@ -122,14 +132,20 @@ impl<'a> Value<'a> {
         write::open(&mut document);
         write::element(&mut document, b"", self);
         write::close_document(&mut document, 0);
-        Ok(bson::Document::try_from(bson::RawDocument::from_bytes(&document)?)?.remove("").unwrap_or_default())
+        Ok(
+            bson::Document::try_from(bson::RawDocument::from_bytes(&document)?)?
+                .remove("")
+                .unwrap_or_default(),
+        )
     }
 
     /// The subtype and content of binary data.
     pub fn binary(self) -> Result<(u8, &'a [u8]), Malformed> {
         match self.bytes {
             // The old binary subtype states its length a second time.
-            [_, _, _, _, 2, inner @ ..] if length(inner)? == inner.len() - 4 => Ok((2, &inner[4..])),
+            [_, _, _, _, 2, inner @ ..] if length(inner)? == inner.len() - 4 => {
+                Ok((2, &inner[4..]))
+            }
             [_, _, _, _, subtype, content @ ..] if *subtype != 2 => Ok((*subtype, content)),
             _ => Err(Malformed::Length),
         }
@@ -149,7 +165,9 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn elements(self) -> Result<Elements<'a>, Malformed> {
         match self.bytes {
-            [_, _, _, _, .., 0] if self.i32() as usize == self.bytes.len() => Ok(Elements { rest: &self.bytes[4..] }),
+            [_, _, _, _, .., 0] if self.i32() as usize == self.bytes.len() => Ok(Elements {
+                rest: &self.bytes[4..],
+            }),
             [_, _, _, _, .., 0] => Err(Malformed::Length),
             _ => Err(Malformed::Terminator),
         }
@@ -157,7 +175,10 @@ impl<'a> Value<'a> {
 
     /// The first field called `name`, if this is a document that reads well up to it.
     pub fn get(self, name: &str) -> Option<Self> {
-        let mut elements = self.elements().ok().filter(|_| self.kind == Kind::EmbeddedDocument)?;
+        let mut elements = self
+            .elements()
+            .ok()
+            .filter(|_| self.kind == Kind::EmbeddedDocument)?;
         loop {
             let (key, value) = elements.next().ok()??;
             if key.bytes == name.as_bytes() {
@@ -176,7 +197,11 @@ pub(crate) struct Key<'a> {
 
 impl<'a> Key<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        let head = bytes.iter().take(8).rev().fold(0, |head, byte| head << 8 | u64::from(*byte));
+        let head = bytes
+            .iter()
+            .take(8)
+            .rev()
+            .fold(0, |head, byte| head << 8 | u64::from(*byte));
         Self { bytes, head }
     }
 
@@ -190,10 +215,19 @@ impl<'a> Key<'a> {
         if let Some((first, rest)) = bytes.split_first_chunk() {
             let head = u64::from_le_bytes(*first);
             if let Some(end) = zero_at(head) {
-                return Ok(Self { bytes: &first[..end], head: head & ((1 << (8 * end)) - 1) });
+                return Ok(Self {
+                    bytes: &first[..end],
+                    head: head & ((1 << (8 * end)) - 1),
+                });
             }
-            if let Some(end) = rest.first_chunk().and_then(|second| zero_at(u64::from_le_bytes(*second))) {
-                return Ok(Self { bytes: &bytes[..8 + end], head });
+            if let Some(end) = rest
+                .first_chunk()
+                .and_then(|second| zero_at(u64::from_le_bytes(*second)))
+            {
+                return Ok(Self {
+                    bytes: &bytes[..8 + end],
+                    head,
+                });
             }
         }
         c_string(bytes).map(Self::new)
@@ -235,7 +269,10 @@ impl<'a> Elements<'a> {
             0x08 => (Kind::Boolean, 1),
             0x09 => (Kind::DateTime, 8),
             0x0A => (Kind::Null, 0),
-            0x0B => (Kind::RegularExpression, regex(rest).map(|(pattern, flags)| pattern.len() + flags.len() + 2)?),
+            0x0B => (
+                Kind::RegularExpression,
+                regex(rest).map(|(pattern, flags)| pattern.len() + flags.len() + 2)?,
+            ),
             0x0C => (Kind::DbPointer, string_size(rest)? + 12),
             0x0D => (Kind::JavaScriptCode, string_size(rest)?),
             0x0E => (Kind::Symbol, string_size(rest)?),
@@ -274,7 +311,9 @@ fn string_size(bytes: &[u8]) -> Result<usize, Malformed> {
 }
 
 fn c_string(bytes: &[u8]) -> Result<&[u8], Malformed> {
-    memchr::memchr(0, bytes).map(|end| &bytes[..end]).ok_or(Malformed::Terminator)
+    memchr::memchr(0, bytes)
+        .map(|end| &bytes[..end])
+        .ok_or(Malformed::Terminator)
 }
 
 fn regex(bytes: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
@@ -317,7 +356,10 @@ impl Batch {
     pub fn locate(&self, document: Value<'_>, error: Error) -> Error {
         match self {
             Self::Dumped(bytes, offset) if error.kind() == ErrorKind::Malformed => {
-                error.at(format!("offset {}", offset + (document.bytes.as_ptr().addr() - bytes.as_ptr().addr()) as u64))
+                error.at(format!(
+                    "offset {}",
+                    offset + (document.bytes.as_ptr().addr() - bytes.as_ptr().addr()) as u64
+                ))
             }
             _ => error,
         }
@@ -371,7 +413,9 @@ impl<'a> Documents<'a> {
             Self::Sequence([]) => Ok(None),
             Self::Sequence(rest) => {
                 let size = length(rest)?.max(5);
-                rest.split_off(..size).map(|bytes| Some(Value::document(bytes))).ok_or(Malformed::Length)
+                rest.split_off(..size)
+                    .map(|bytes| Some(Value::document(bytes)))
+                    .ok_or(Malformed::Length)
             }
         }
     }

@@ -32,24 +32,39 @@ impl Default for Zone {
 
 impl Zone {
     pub fn utc() -> &'static Self {
-        static UTC: LazyLock<Zone> = LazyLock::new(|| Zone::new("UTC").expect("UTC is a time zone"));
+        static UTC: LazyLock<Zone> =
+            LazyLock::new(|| Zone::new("UTC").expect("UTC is a time zone"));
         &UTC
     }
 
     pub fn new(name: &str) -> Result<Self> {
-        let name = if name.eq_ignore_ascii_case("utc") { "UTC" } else { name };
+        let name = if name.eq_ignore_ascii_case("utc") {
+            "UTC"
+        } else {
+            name
+        };
         let unknown = |_| {
             Error::invalid(format!(
                 "unknown time zone '{name}'; give a name such as Asia/Shanghai, or an offset such as +08:00"
             ))
         };
-        Ok(Self { name: name.into(), rules: name.parse().map_err(unknown)? })
+        Ok(Self {
+            name: name.into(),
+            rules: name.parse().map_err(unknown)?,
+        })
     }
 
     /// Milliseconds ahead of UTC at an instant. `None` past the year 262,000.
     fn offset(&self, millis: i64) -> Option<i64> {
         let utc = DateTime::from_timestamp_millis(millis)?.naive_utc();
-        Some(i64::from(self.rules.offset_from_utc_datetime(&utc).fix().local_minus_utc()) * 1000)
+        Some(
+            i64::from(
+                self.rules
+                    .offset_from_utc_datetime(&utc)
+                    .fix()
+                    .local_minus_utc(),
+            ) * 1000,
+        )
     }
 
     /// What a clock in this zone shows at an instant, in milliseconds since it showed 1970.
@@ -59,21 +74,30 @@ impl Zone {
 
     /// The earliest and latest instant at which a clock could show this time. They differ near a change of offset.
     pub fn instants(&self, wall_clock: i64) -> Option<(i64, i64)> {
-        let (before, after) = (self.offset(wall_clock.checked_sub(DAY)?)?, self.offset(wall_clock.checked_add(DAY)?)?);
-        Some((wall_clock - before.max(after), wall_clock - before.min(after)))
+        let (before, after) = (
+            self.offset(wall_clock.checked_sub(DAY)?)?,
+            self.offset(wall_clock.checked_add(DAY)?)?,
+        );
+        Some((
+            wall_clock - before.max(after),
+            wall_clock - before.min(after),
+        ))
     }
 
     /// Nanoseconds since 1970 of ISO 8601 text. A local time that happens twice or never is `None`.
     pub fn parse(&self, text: &str) -> Option<i128> {
         let bytes = text.as_bytes();
-        let without_seconds = bytes.len() >= 16 && bytes[13] == b':' && bytes.get(16) != Some(&b':');
+        let without_seconds =
+            bytes.len() >= 16 && bytes[13] == b':' && bytes.get(16) != Some(&b':');
         let time = match text.split_at_checked(16) {
             Some((minutes, offset)) if without_seconds => {
                 string_to_datetime(&self.rules, &format!("{minutes}:00{offset}"))
             }
             _ => string_to_datetime(&self.rules, text),
         };
-        time.ok().map(|time| i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
+        time.ok().map(|time| {
+            i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos())
+        })
     }
 }
 
@@ -102,7 +126,10 @@ impl Period {
             ("minute", Minute),
             ("second", Second),
         ];
-        names.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, period)| period)
+        names
+            .into_iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, period)| period)
     }
 
     /// The start of the period that holds a wall-clock time, and the start of the next.
@@ -114,8 +141,12 @@ impl Period {
         let months = |count: u32| {
             let date = DateTime::from_timestamp_millis(wall_clock)?.date_naive();
             let start = NaiveDate::from_ymd_opt(date.year(), date.month0() / count * count + 1, 1)?;
-            let millis = |date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
-            Some((millis(start), millis(start.checked_add_months(Months::new(count))?)))
+            let millis =
+                |date: NaiveDate| date.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
+            Some((
+                millis(start),
+                millis(start.checked_add_months(Months::new(count))?),
+            ))
         };
         match self {
             Self::Year => months(12),
@@ -154,7 +185,10 @@ pub(crate) fn write_date(days: i64, out: &mut Vec<u8>) {
     } else {
         out.extend_from_slice(format!("{year:+07}").as_bytes());
     }
-    let ([m1, m2], [d1, d2]) = (two_digits((month + 2) % 12 + 1), two_digits(day - (153 * month + 2) / 5 + 1));
+    let ([m1, m2], [d1, d2]) = (
+        two_digits((month + 2) % 12 + 1),
+        two_digits(day - (153 * month + 2) / 5 + 1),
+    );
     out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
 }
 
@@ -162,9 +196,12 @@ pub(crate) fn write_date(days: i64, out: &mut Vec<u8>) {
 pub(crate) fn write_instant(millis: i64, out: &mut Vec<u8>) {
     write_date(millis.div_euclid(DAY), out);
     let time = millis.rem_euclid(DAY);
-    for (separator, part) in
-        [(b'T', time / 3_600_000), (b':', time / 60_000 % 60), (b':', time / 1000 % 60), (b'.', time / 10 % 100)]
-    {
+    for (separator, part) in [
+        (b'T', time / 3_600_000),
+        (b':', time / 60_000 % 60),
+        (b':', time / 1000 % 60),
+        (b'.', time / 10 % 100),
+    ] {
         let [tens, ones] = two_digits(part);
         out.extend_from_slice(&[separator, tens, ones]);
     }
@@ -187,10 +224,16 @@ mod tests {
 
     #[test]
     fn text_round_trips_through_the_parser() {
-        let (mut random, zone) = (fastrand::Rng::with_seed(2), Zone::new("Asia/Shanghai").unwrap());
+        let (mut random, zone) = (
+            fastrand::Rng::with_seed(2),
+            Zone::new("Asia/Shanghai").unwrap(),
+        );
         for _ in 0..20_000 {
             let millis = random.i64(-62_167_219_200_000..253_402_300_800_000);
-            assert_eq!(zone.parse(&instant(millis)), Some(i128::from(millis) * 1_000_000));
+            assert_eq!(
+                zone.parse(&instant(millis)),
+                Some(i128::from(millis) * 1_000_000)
+            );
         }
         assert_eq!(zone.parse("1970-01-01T08:01"), Some(60_000_000_000));
     }

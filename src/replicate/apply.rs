@@ -29,11 +29,16 @@ impl Id {
     }
 
     pub fn from_bson(id: Bson) -> Result<Self> {
-        Ok(Self::in_document(Value::document(&doc! { "_id": id }.to_vec()?)))
+        Ok(Self::in_document(Value::document(
+            &doc! { "_id": id }.to_vec()?,
+        )))
     }
 
     pub fn value(&self) -> Value<'_> {
-        Value { kind: Kind::from(self.0).unwrap_or(Kind::Null), bytes: &self.1 }
+        Value {
+            kind: Kind::from(self.0).unwrap_or(Kind::Null),
+            bytes: &self.1,
+        }
     }
 
     pub fn to_bson(&self) -> Result<Bson> {
@@ -50,8 +55,15 @@ pub(super) struct Touch {
 }
 
 pub(super) fn with_ids(ids: &[Value<'_>]) -> Result<Find> {
-    let ids = ids.iter().map(|id| id.to_bson()).collect::<Result<Vec<_>>>()?;
-    Ok(Find { batch_size: Some(ids.len() as u32 + 1), filter: doc! { "_id": { "$in": ids } }, ..Find::default() })
+    let ids = ids
+        .iter()
+        .map(|id| id.to_bson())
+        .collect::<Result<Vec<_>>>()?;
+    Ok(Find {
+        batch_size: Some(ids.len() as u32 + 1),
+        filter: doc! { "_id": { "$in": ids } },
+        ..Find::default()
+    })
 }
 
 /// A server that cannot be told otherwise stores the present time in place of one at the top level.
@@ -71,15 +83,34 @@ fn refuse_empty_timestamp(route: &Route, document: Value<'_>) -> Result<()> {
 
 impl Run<'_> {
     /// Only a delete event deletes. A document that is not found has one still to come.
-    pub async fn refresh(&self, route: &Route, ids: &[Value<'_>], touch_of: impl Fn(&Id) -> Touch) -> Result<()> {
+    pub async fn refresh(
+        &self,
+        route: &Route,
+        ids: &[Value<'_>],
+        touch_of: impl Fn(&Id) -> Touch,
+    ) -> Result<()> {
         // A capped collection keeps the order of its inserts, so one that is applied again moves to the end again.
-        let goes = |touch: Touch| touch.deleted || touch.inserted.is_some() && route.entry.is_capped();
-        self.delete(route, ids.iter().copied().filter(|id| goes(touch_of(&Id::of(*id)))).collect()).await?;
+        let goes =
+            |touch: Touch| touch.deleted || touch.inserted.is_some() && route.entry.is_capped();
+        self.delete(
+            route,
+            ids.iter()
+                .copied()
+                .filter(|id| goes(touch_of(&Id::of(*id))))
+                .collect(),
+        )
+        .await?;
 
-        let mut batches = route.from.read(Find { after: self.read_after, ..with_ids(ids)? });
+        let mut batches = route.from.read(Find {
+            after: self.read_after,
+            ..with_ids(ids)?
+        });
         let (mut held, mut seen) = (Vec::new(), HashSet::new());
         loop {
-            let next = batches.try_next().await.map_err(|error| error.at(&route.entry))?;
+            let next = batches
+                .try_next()
+                .await
+                .map_err(|error| error.at(&route.entry))?;
             let ended = next.is_none();
             held.extend(next);
             if route.entry.is_capped() && !ended {
@@ -114,12 +145,19 @@ impl Run<'_> {
 
     /// The source's evictions arrive as deletes. Documents reach the target in other sizes and at other moments, so its
     /// own would remove others. Lowering the limits again removes nothing.
-    pub async fn without_eviction(&self, route: &Route, writes: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn without_eviction(
+        &self,
+        route: &Route,
+        writes: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         const LARGEST_CAPPED_SIZE: i64 = 1 << 50;
         if !route.entry.is_capped() {
             return writes.await;
         }
-        let (database, limits) = (self.plan.scope.target_of(&route.entry.database), route.entry.changeable_options());
+        let (database, limits) = (
+            self.plan.scope.target_of(&route.entry.database),
+            route.entry.changeable_options(),
+        );
         self.change(database, doc! { "collMod": &route.entry.name, "cappedSize": LARGEST_CAPPED_SIZE, "cappedMax": 0 })
             .await?;
         writes.await?;
@@ -129,7 +167,12 @@ impl Run<'_> {
 
     /// For an `_id` that one read gave twice, which a document on its way to another shard may also cause.
     pub async fn check_single(&self, route: &Route, id: Value<'_>) -> Result<()> {
-        if route.from.count(doc! { "_id": { "$eq": id.to_bson()? } }, None).await? > 1 {
+        if route
+            .from
+            .count(doc! { "_id": { "$eq": id.to_bson()? } }, None)
+            .await?
+            > 1
+        {
             refuse!(
                 "{} has the _id {} on two shards, and the target can hold only one of them; change one",
                 route.entry,
@@ -142,9 +185,14 @@ impl Run<'_> {
     async fn delete(&self, route: &Route, ids: Vec<Value<'_>>) -> Result<()> {
         for ids in requests(&ids, REQUEST_DOCUMENTS) {
             self.lease.held().await?;
-            let reply = route.to.delete(ids.iter().map(|id| id.to_bson()).collect::<Result<_>>()?).await?;
+            let reply = route
+                .to
+                .delete(ids.iter().map(|id| id.to_bson()).collect::<Result<_>>()?)
+                .await?;
             if let Some(refusal) = reply.refusals.first() {
-                return Err(refusal.error().at(format!("deleting from the copy of {}", route.entry)));
+                return Err(refusal
+                    .error()
+                    .at(format!("deleting from the copy of {}", route.entry)));
             }
         }
         Ok(())
@@ -156,21 +204,50 @@ impl Run<'_> {
     /// off the target, which also undoes a swap of two values, and waits.
     pub async fn put(&self, route: &Route, new: &[Value<'_>], others: &[Value<'_>]) -> Result<()> {
         if !self.write_options.contains_key(KEEP_EMPTY_TIMESTAMPS) {
-            new.iter().chain(others).try_for_each(|document| refuse_empty_timestamp(route, *document))?;
+            new.iter()
+                .chain(others)
+                .try_for_each(|document| refuse_empty_timestamp(route, *document))?;
         }
         let (mut others, mut blocked) = (others.to_vec(), Vec::new());
-        others.extend(self.write(route, new, false).await?.into_iter().map(|(document, _)| document));
-        let (replaceable, odd): (Vec<_>, Vec<_>) = others.into_iter().partition(|document| can_replace(*document));
+        others.extend(
+            self.write(route, new, false)
+                .await?
+                .into_iter()
+                .map(|(document, _)| document),
+        );
+        let (replaceable, odd): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|document| can_replace(*document));
         blocked.extend(self.write(route, &replaceable, true).await?);
-        self.delete(route, odd.iter().filter_map(|document| document.get("_id")).collect()).await?;
+        self.delete(
+            route,
+            odd.iter()
+                .filter_map(|document| document.get("_id"))
+                .collect(),
+        )
+        .await?;
         blocked.extend(self.write(route, &odd, false).await?);
 
         // They are noted first: only that brings them back if this attempt ends here.
         for (document, refusal) in &blocked {
-            let waiting = Waiting { since: Instant::now(), cause: refusal.message.clone() };
-            self.lease.checkpoint.lock().waiting.insert((route.id.clone(), Id::in_document(*document)), waiting);
+            let waiting = Waiting {
+                since: Instant::now(),
+                cause: refusal.message.clone(),
+            };
+            self.lease
+                .checkpoint
+                .lock()
+                .waiting
+                .insert((route.id.clone(), Id::in_document(*document)), waiting);
         }
-        self.delete(route, blocked.iter().filter_map(|(document, _)| document.get("_id")).collect()).await
+        self.delete(
+            route,
+            blocked
+                .iter()
+                .filter_map(|(document, _)| document.get("_id"))
+                .collect(),
+        )
+        .await
     }
 
     /// Gives the documents that collide with another.
@@ -183,12 +260,21 @@ impl Run<'_> {
         let (key, mut collided) = ([Path::field("_id")], Vec::new());
         for request in requests(documents, REQUEST_DOCUMENTS) {
             self.lease.held().await?;
-            let reply = if replace { route.to.replace(request, &key).await } else { route.to.insert(request).await };
-            for refusal in reply.map_err(|error| error.at(format!("writing the copy of {}", route.entry)))?.refusals {
+            let reply = if replace {
+                route.to.replace(request, &key).await
+            } else {
+                route.to.insert(request).await
+            };
+            for refusal in reply
+                .map_err(|error| error.at(format!("writing the copy of {}", route.entry)))?
+                .refusals
+            {
                 let document = request.get(refusal.index).copied().unwrap_or(Value::NULL);
                 if !refusal.is_duplicate() {
                     let id = describe(Id::in_document(document).value());
-                    return Err(refusal.error().at(format!("writing _id {id} of {}", route.entry)));
+                    return Err(refusal
+                        .error()
+                        .at(format!("writing _id {id} of {}", route.entry)));
                 }
                 collided.push((document, refusal));
             }

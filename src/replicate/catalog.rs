@@ -26,7 +26,9 @@ pub(super) struct Entry {
 }
 
 pub(super) fn id_of_uuid(bytes: &[u8]) -> String {
-    uuid::Uuid::from_slice(bytes).unwrap_or_default().to_string()
+    uuid::Uuid::from_slice(bytes)
+        .unwrap_or_default()
+        .to_string()
 }
 
 impl Entry {
@@ -53,20 +55,34 @@ impl Entry {
 
     /// Its reads fail if the name has come to mean another collection.
     pub async fn open(&self, server: &Server) -> Result<Collection> {
-        let reading =
-            Reading { pinned_to: self.uuid.clone().filter(|_| self.sort == Sort::Collection), ..Reading::default() };
-        let gone = || {
-            Error::new(ErrorKind::NotFound, format!("{self} has been dropped or renamed"))
-                .curable(Curable::CollectionChanged)
+        let reading = Reading {
+            pinned_to: self.uuid.clone().filter(|_| self.sort == Sort::Collection),
+            ..Reading::default()
         };
-        server.describe(&self.database, &self.name, &Arc::new(reading)).await?.ok_or_else(gone)
+        let gone = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("{self} has been dropped or renamed"),
+            )
+            .curable(Curable::CollectionChanged)
+        };
+        server
+            .describe(&self.database, &self.name, &Arc::new(reading))
+            .await?
+            .ok_or_else(gone)
     }
 
     /// The options that `collMod` can change, by its names for them and with their defaults filled in.
     pub fn changeable_options(&self) -> Document {
         let get = |key, default: Bson| self.options.get(key).cloned().unwrap_or(default);
-        let number = |key| self.options.get(key).and_then(whole_number).map(|number| Bson::Int64(number as i64));
-        let mut options = doc! { "expireAfterSeconds": number("expireAfterSeconds").unwrap_or("off".into()) };
+        let number = |key| {
+            self.options
+                .get(key)
+                .and_then(whole_number)
+                .map(|number| Bson::Int64(number as i64))
+        };
+        let mut options =
+            doc! { "expireAfterSeconds": number("expireAfterSeconds").unwrap_or("off".into()) };
         if self.sort == Sort::Collection {
             options.extend(doc! {
                 "validator": get("validator", doc! {}.into()),
@@ -77,9 +93,16 @@ impl Entry {
         }
         if self.is_capped() {
             // The server rounds a size up in some versions, and says "no limit" in two ways.
-            let size = self.options.get("size").and_then(whole_number).unwrap_or(0).next_multiple_of(256);
+            let size = self
+                .options
+                .get("size")
+                .and_then(whole_number)
+                .unwrap_or(0)
+                .next_multiple_of(256);
             let most = number("max").filter(|most| *most != Bson::Int64(i32::MAX.into()));
-            options.extend(doc! { "cappedSize": size as i64, "cappedMax": most.unwrap_or(0_i64.into()) });
+            options.extend(
+                doc! { "cappedSize": size as i64, "cappedMax": most.unwrap_or(0_i64.into()) },
+            );
         }
         options
     }
@@ -88,17 +111,25 @@ impl Entry {
     pub fn fixed_options(&self) -> Vec<u8> {
         let mut options = self.creation_options();
         let changeable = self.changeable_options();
-        changeable.keys().map(String::as_str).chain(["size", "max"]).for_each(|key| _ = options.remove(key));
+        changeable
+            .keys()
+            .map(String::as_str)
+            .chain(["size", "max"])
+            .for_each(|key| _ = options.remove(key));
         comparable(&options)
     }
 
     pub fn creation_options(&self) -> Document {
         let mut options = self.options.clone();
-        ["uuid", "autoIndexId", "recordIdsReplicated", "flags"].into_iter().for_each(|key| _ = options.remove(key));
+        ["uuid", "autoIndexId", "recordIdsReplicated", "flags"]
+            .into_iter()
+            .for_each(|key| _ = options.remove(key));
         drop_collation_version(&mut options);
         if let Ok(series) = options.get_document_mut("timeseries") {
             if series.contains_key("granularity") {
-                ["bucketMaxSpanSeconds", "bucketRoundingSeconds"].into_iter().for_each(|key| _ = series.remove(key));
+                ["bucketMaxSpanSeconds", "bucketRoundingSeconds"]
+                    .into_iter()
+                    .for_each(|key| _ = series.remove(key));
             }
             options.remove("clusteredIndex");
         }
@@ -114,7 +145,10 @@ impl std::fmt::Display for Entry {
 
 /// It is that of the server's own ICU library, and a server built with another would refuse it.
 pub(super) fn drop_collation_version(options: &mut Document) {
-    options.get_document_mut("collation").map(|collation| collation.remove("version")).ok();
+    options
+        .get_document_mut("collation")
+        .map(|collation| collation.remove("version"))
+        .ok();
 }
 
 /// Bytes that are equal where only the order of the top-level fields differs. `==` ignores the order at every depth.
@@ -129,15 +163,25 @@ pub(super) async fn entries(server: &Server, database: Option<&str>) -> Result<V
     let databases = match database {
         Some(database) => vec![database.to_owned()],
         None => {
-            let reply = server.command("admin", doc! { "listDatabases": 1, "nameOnly": true }).await?;
-            let names =
-                reply.get_array("databases")?.iter().filter_map(|entry| entry.as_document()?.get_str("name").ok());
-            names.filter(|name| is_user_database(name)).map(str::to_owned).collect()
+            let reply = server
+                .command("admin", doc! { "listDatabases": 1, "nameOnly": true })
+                .await?;
+            let names = reply
+                .get_array("databases")?
+                .iter()
+                .filter_map(|entry| entry.as_document()?.get_str("name").ok());
+            names
+                .filter(|name| is_user_database(name))
+                .map(str::to_owned)
+                .collect()
         }
     };
     let mut entries = Vec::new();
     for database in databases {
-        for listed in server.list(&database, doc! { "listCollections": 1 }).await? {
+        for listed in server
+            .list(&database, doc! { "listCollections": 1 })
+            .await?
+        {
             let entry = Entry {
                 database: database.clone(),
                 name: listed.get_str("name")?.to_owned(),
@@ -147,10 +191,15 @@ pub(super) async fn entries(server: &Server, database: Option<&str>) -> Result<V
                     _ => Sort::Collection,
                 },
                 options: listed.get_document("options").cloned().unwrap_or_default(),
-                uuid: listed.get_document("info").ok().and_then(|info| info.get("uuid").cloned()),
+                uuid: listed
+                    .get_document("info")
+                    .ok()
+                    .and_then(|info| info.get("uuid").cloned()),
             };
             // The work in progress of `$out` and the like is temporary.
-            if !entry.name.starts_with("system.") && !entry.options.get_bool("temp").unwrap_or(false) {
+            if !entry.name.starts_with("system.")
+                && !entry.options.get_bool("temp").unwrap_or(false)
+            {
                 entries.push(entry);
             }
         }
@@ -175,16 +224,26 @@ impl Greeting {
         const MONGODB_6: i32 = 17;
         let hello = server.command("admin", doc! { "hello": 1 }).await?;
         if hello.get_i32("maxWireVersion").unwrap_or(0) < MONGODB_6 {
-            return Err(Error::invalid(format!("{server} is older than MongoDB 6.0, which replication needs")));
+            return Err(Error::invalid(format!(
+                "{server} is older than MongoDB 6.0, which replication needs"
+            )));
         }
         let now = hello.get_timestamp("operationTime").ok();
-        let clock = hello.get_datetime("localTime").map_or(0, |time| time.timestamp_millis() / 1000) as u32;
+        let clock = hello
+            .get_datetime("localTime")
+            .map_or(0, |time| time.timestamp_millis() / 1000) as u32;
         let routes = hello.get_str("msg").is_ok_and(|role| role == "isdbgrid");
         Ok(Self {
             hosts: hello.get_array("hosts").cloned().unwrap_or_default(),
-            process: hello.get_document("topologyVersion").ok().and_then(|version| version.get("processId").cloned()),
+            process: hello
+                .get_document("topologyVersion")
+                .ok()
+                .and_then(|version| version.get("processId").cloned()),
             now,
-            surely_later: now.max(routes.then_some(Timestamp { time: clock + 1, increment: 0 })),
+            surely_later: now.max(routes.then_some(Timestamp {
+                time: clock + 1,
+                increment: 0,
+            })),
         })
     }
 

@@ -52,21 +52,48 @@ impl Tracked {
 impl Checkpoint {
     pub fn read(stored: &Document) -> Result<Self> {
         if stored.get_i32("version").ok() != Some(VERSION) {
-            refuse!("the checkpoint on the target is not of version {VERSION}; go on with the release that wrote it");
+            refuse!(
+                "the checkpoint on the target is not of version {VERSION}; go on with the release that wrote it"
+            );
         }
         let documents = |parent: &Document, key| {
-            parent.get_array(key).into_iter().flatten().filter_map(Bson::as_document).cloned().collect::<Vec<_>>()
+            parent
+                .get_array(key)
+                .into_iter()
+                .flatten()
+                .filter_map(Bson::as_document)
+                .cloned()
+                .collect::<Vec<_>>()
         };
         let value = |parent: &Document, key| parent.get(key).cloned().unwrap_or_default();
         let tracked = |entry: &Document| {
-            let range = |range: &Document| Some(IdRange { start: value(range, "start"), end: value(range, "end") });
-            let (target, ranges) =
-                (entry.get_str("target")?.to_owned(), documents(entry, "ranges").iter().map(range).collect());
-            Ok((entry.get_str("source")?.to_owned(), Tracked { target, ranges }))
+            let range = |range: &Document| {
+                Some(IdRange {
+                    start: value(range, "start"),
+                    end: value(range, "end"),
+                })
+            };
+            let (target, ranges) = (
+                entry.get_str("target")?.to_owned(),
+                documents(entry, "ranges").iter().map(range).collect(),
+            );
+            Ok((
+                entry.get_str("source")?.to_owned(),
+                Tracked { target, ranges },
+            ))
         };
         let waiting = |entry: &Document| {
-            let key = (entry.get_str("collection")?.to_owned(), Id::from_bson(value(entry, "id"))?);
-            Ok((key, Waiting { since: Instant::now(), cause: String::new() }))
+            let key = (
+                entry.get_str("collection")?.to_owned(),
+                Id::from_bson(value(entry, "id"))?,
+            );
+            Ok((
+                key,
+                Waiting {
+                    since: Instant::now(),
+                    cause: String::new(),
+                },
+            ))
         };
         Ok(Self {
             origin: stored.get_document("origin").cloned().unwrap_or_default(),
@@ -76,8 +103,14 @@ impl Checkpoint {
                 Some(Bson::Document(token)) => Some(Position::After(token.clone())),
                 _ => None,
             },
-            collections: documents(stored, "collections").iter().map(tracked).collect::<Result<_>>()?,
-            waiting: documents(stored, "waiting").iter().map(waiting).collect::<Result<_>>()?,
+            collections: documents(stored, "collections")
+                .iter()
+                .map(tracked)
+                .collect::<Result<_>>()?,
+            waiting: documents(stored, "waiting")
+                .iter()
+                .map(waiting)
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -85,14 +118,25 @@ impl Checkpoint {
     pub fn fields(&self) -> Result<Document> {
         const MAX_WAITING_BYTES: usize = 4 << 20;
         let tracked = |(source, tracked): (&String, &Tracked)| {
-            let ranges = tracked.ranges.iter().flatten().map(|range| doc! { "start": &range.start, "end": &range.end });
+            let ranges = tracked
+                .ranges
+                .iter()
+                .flatten()
+                .map(|range| doc! { "start": &range.start, "end": &range.end });
             doc! { "source": source, "target": &tracked.target, "ranges": ranges.collect::<Vec<_>>() }
         };
-        let mut fields =
-            doc! { "origin": &self.origin, "collections": self.collections.iter().map(tracked).collect::<Vec<_>>() };
-        if self.waiting.keys().map(|(_, id)| id.value().bytes.len() + 80).sum::<usize>() <= MAX_WAITING_BYTES {
-            let waiting =
-                self.waiting.keys().map(|(collection, id)| Ok(doc! { "collection": collection, "id": id.to_bson()? }));
+        let mut fields = doc! { "origin": &self.origin, "collections": self.collections.iter().map(tracked).collect::<Vec<_>>() };
+        if self
+            .waiting
+            .keys()
+            .map(|(_, id)| id.value().bytes.len() + 80)
+            .sum::<usize>()
+            <= MAX_WAITING_BYTES
+        {
+            let waiting = self
+                .waiting
+                .keys()
+                .map(|(collection, id)| Ok(doc! { "collection": collection, "id": id.to_bson()? }));
             let position = self.position.clone().map(|position| match position {
                 Position::At(time) => Bson::from(time),
                 Position::After(token) => token.into(),

@@ -28,14 +28,21 @@ impl Run<'_> {
             (
                 position,
                 checkpoint.last_event,
-                checkpoint.collections.keys().cloned().collect::<std::collections::HashSet<_>>(),
+                checkpoint
+                    .collections
+                    .keys()
+                    .cloned()
+                    .collect::<std::collections::HashSet<_>>(),
             )
         };
         // Lost history shows before a long copy, and not after it.
         self.watch(position.clone()).await?.try_next().await?;
 
         if let Some(seen) = last_event {
-            match self.finds_event(Position::At(seen), seen, |event| time_of(event) == seen).await {
+            match self
+                .finds_event(Position::At(seen), seen, |event| time_of(event) == seen)
+                .await
+            {
                 Ok(false) => refuse!(
                     "the source lacks a change that has been replicated, so it was rebuilt or restored from a backup. {AFRESH}"
                 ),
@@ -44,12 +51,25 @@ impl Run<'_> {
             }
         }
         let present = entries(&self.plan.source, self.plan.scope.source_database()).await?;
-        let all_gone = !tracked.is_empty() && !present.iter().map(Entry::id).any(|id| tracked.contains(&id));
+        let all_gone = !tracked.is_empty()
+            && !present
+                .iter()
+                .map(Entry::id)
+                .any(|id| tracked.contains(&id));
         let removes = |event: Value<'_>| {
-            let verb = event.get("operationType").and_then(Value::as_str).unwrap_or_default();
-            matches!(verb, "drop" | "dropDatabase" | "rename" | "invalidate" | "reshardCollection")
+            let verb = event
+                .get("operationType")
+                .and_then(Value::as_str)
+                .unwrap_or_default();
+            matches!(
+                verb,
+                "drop" | "dropDatabase" | "rename" | "invalidate" | "reshardCollection"
+            )
         };
-        let now = super::catalog::Greeting::of(&self.plan.source).await?.now.unwrap_or(now);
+        let now = super::catalog::Greeting::of(&self.plan.source)
+            .await?
+            .now
+            .unwrap_or(now);
         if all_gone && !self.finds_event(position, now, removes).await? {
             refuse!(
                 "the source has none of the collections that were copied, and never dropped them, so it was rebuilt. {AFRESH}"
@@ -58,14 +78,24 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn finds_event(&self, from: Position, until: Timestamp, wanted: impl Fn(Value<'_>) -> bool) -> Result<bool> {
+    async fn finds_event(
+        &self,
+        from: Position,
+        until: Timestamp,
+        wanted: impl Fn(Value<'_>) -> bool,
+    ) -> Result<bool> {
         let mut replies = self.watch(from).await?;
         while let Some(reply) = replies.try_next().await? {
             let events = reply.events.to_vec()?;
             if events.iter().any(|event| wanted(*event)) {
                 return Ok(true);
             }
-            if events.last().map_or(token_time(&reply.token) > Some(until), |last| time_of(*last) > until) {
+            if events
+                .last()
+                .map_or(token_time(&reply.token) > Some(until), |last| {
+                    time_of(*last) > until
+                })
+            {
                 break;
             }
         }

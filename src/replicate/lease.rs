@@ -42,14 +42,22 @@ pub(super) struct Lease {
 
 impl Lease {
     pub async fn take(target: &Server, database: Option<&str>) -> Result<Self> {
-        let (key, owner) = (database.unwrap_or(ALL).to_owned(), uuid::Uuid::new_v4().to_string());
+        let (key, owner) = (
+            database.unwrap_or(ALL).to_owned(),
+            uuid::Uuid::new_v4().to_string(),
+        );
         let filter = if database.is_some() {
             doc! { "_id": { "$in": [&key, ALL] } }
         } else {
             doc! {}
         };
         let look = async || {
-            target.list(OWN_DATABASE, doc! { "find": COLLECTION, "filter": &filter, "sort": { "_id": 1 } }).await
+            target
+                .list(
+                    OWN_DATABASE,
+                    doc! { "find": COLLECTION, "filter": &filter, "sort": { "_id": 1 } },
+                )
+                .await
         };
         let beats = |all: &[Document]| {
             all.iter()
@@ -65,10 +73,18 @@ impl Lease {
                 return Err(another_is_running());
             }
         }
-        if let Some(other) = all.iter().filter_map(|entry| entry.get_str("_id").ok()).find(|other| *other != key) {
+        if let Some(other) = all
+            .iter()
+            .filter_map(|entry| entry.get_str("_id").ok())
+            .find(|other| *other != key)
+        {
             refuse!(
                 "the target has a checkpoint for {}, which overlaps this run; go on with that, or delete it from {OWN_DATABASE}.{COLLECTION}",
-                if other == ALL { "all databases".to_owned() } else { format!("the database {other}") }
+                if other == ALL {
+                    "all databases".to_owned()
+                } else {
+                    format!("the database {other}")
+                }
             );
         }
         let stored = all.pop().unwrap_or_else(|| doc! { "version": VERSION });
@@ -80,13 +96,22 @@ impl Lease {
             key,
             owner,
         };
-        let unchanged =
-            doc! { "_id": &lease.key, "beat": stored.get("beat").cloned().unwrap_or(doc! { "$exists": false }.into()) };
-        lease.update(unchanged, doc! { "owner": &lease.owner, "version": VERSION }, Purpose::Take).await.map(|()| lease)
+        let unchanged = doc! { "_id": &lease.key, "beat": stored.get("beat").cloned().unwrap_or(doc! { "$exists": false }.into()) };
+        lease
+            .update(
+                unchanged,
+                doc! { "owner": &lease.owner, "version": VERSION },
+                Purpose::Take,
+            )
+            .await
+            .map(|()| lease)
     }
 
     async fn update(&self, filter: Document, fields: Document, purpose: Purpose) -> Result<()> {
-        let (start, change) = (Instant::now(), doc! { "$set": fields, "$inc": { "beat": 1_i64 } });
+        let (start, change) = (
+            Instant::now(),
+            doc! { "$set": fields, "$inc": { "beat": 1_i64 } },
+        );
         let mut command = doc! { "update": COLLECTION, "updates": [{ "q": filter, "u": change, "upsert": purpose == Purpose::Take }] };
         let reply = if purpose == Purpose::Renew {
             command.insert("writeConcern", doc! { "w": 1 });
@@ -94,7 +119,10 @@ impl Lease {
         } else {
             self.target.durably(OWN_DATABASE, command).await?
         };
-        if let Some(refusal) = crate::server::refusals(&reply).into_iter().find(|refusal| !refusal.is_duplicate()) {
+        if let Some(refusal) = crate::server::refusals(&reply)
+            .into_iter()
+            .find(|refusal| !refusal.is_duplicate())
+        {
             return Err(refusal.error());
         }
         if reply.get("n").and_then(whole_number) != Some(1) {
@@ -111,17 +139,26 @@ impl Lease {
         let fields = self.checkpoint.lock().fields()?;
         // If the reply is lost, it is not known what is stored.
         let before = std::mem::take(&mut *stored);
-        let changed: Document =
-            fields.clone().into_iter().filter(|(key, value)| before.get(key) != Some(value)).collect();
+        let changed: Document = fields
+            .clone()
+            .into_iter()
+            .filter(|(key, value)| before.get(key) != Some(value))
+            .collect();
         if !changed.is_empty() {
-            self.update(self.still_ours(), changed, Purpose::Store).await?;
+            self.update(self.still_ours(), changed, Purpose::Store)
+                .await?;
         }
         *stored = fields;
         Ok(())
     }
 
     async fn renew(&self) -> Result<()> {
-        self.update(self.still_ours(), doc! { "owner": &self.owner }, Purpose::Renew).await
+        self.update(
+            self.still_ours(),
+            doc! { "owner": &self.owner },
+            Purpose::Renew,
+        )
+        .await
     }
 
     fn still_ours(&self) -> Document {
@@ -132,7 +169,11 @@ impl Lease {
     pub async fn keep(&self) -> Error {
         let repeat = async |saves: bool| loop {
             tokio::time::sleep(RENEWAL).await;
-            match if saves { self.save().await } else { self.renew().await } {
+            match if saves {
+                self.save().await
+            } else {
+                self.renew().await
+            } {
                 Err(error) if !error.is_transient() => return error,
                 _ => {}
             }
@@ -146,8 +187,12 @@ impl Lease {
         if !is_valid() {
             self.renew().await?;
         }
-        let slow =
-            || Error::new(ErrorKind::Interrupted, "the target takes more than three seconds for one small write");
+        let slow = || {
+            Error::new(
+                ErrorKind::Interrupted,
+                "the target takes more than three seconds for one small write",
+            )
+        };
         is_valid().then_some(()).ok_or_else(slow)
     }
 
@@ -158,10 +203,18 @@ impl Lease {
 
     /// A write whose sender has gone may still be running, and must not land after a newer one.
     pub async fn await_stray_writes(&self) {
-        let pipeline =
-            [doc! { "$currentOp": {} }, doc! { "$match": { "command.comment": self.comment() } }, doc! { "$limit": 1 }];
+        let pipeline = [
+            doc! { "$currentOp": {} },
+            doc! { "$match": { "command.comment": self.comment() } },
+            doc! { "$limit": 1 },
+        ];
         let command = doc! { "aggregate": 1, "pipeline": pipeline.to_vec(), "cursor": {} };
-        while self.target.list("admin", command.clone()).await.is_ok_and(|running| !running.is_empty()) {
+        while self
+            .target
+            .list("admin", command.clone())
+            .await
+            .is_ok_and(|running| !running.is_empty())
+        {
             tokio::time::sleep(POLL).await;
         }
     }
@@ -170,10 +223,16 @@ impl Lease {
     pub async fn release(&self) -> Result<()> {
         retrying(|| self.save()).await?;
         if self.checkpoint.lock().origin.is_empty() {
-            let command = doc! { "delete": COLLECTION, "deletes": [{ "q": self.still_ours(), "limit": 1 }] };
+            let command =
+                doc! { "delete": COLLECTION, "deletes": [{ "q": self.still_ours(), "limit": 1 }] };
             return self.target.durably(OWN_DATABASE, command).await.map(drop);
         }
-        self.update(self.still_ours(), doc! { "owner": Bson::Null }, Purpose::Store).await
+        self.update(
+            self.still_ours(),
+            doc! { "owner": Bson::Null },
+            Purpose::Store,
+        )
+        .await
     }
 
     /// Whether the target can be told to leave an empty timestamp as it is. Early 6.0 and 7.0 releases cannot.
@@ -181,7 +240,10 @@ impl Lease {
         let no_change = doc! { "q": { "_id": { "$in": [] } }, "u": { "$set": { "beat": 0 } } };
         match self
             .target
-            .command(OWN_DATABASE, doc! { "update": COLLECTION, "updates": [no_change], KEEP_EMPTY_TIMESTAMPS: true })
+            .command(
+                OWN_DATABASE,
+                doc! { "update": COLLECTION, "updates": [no_change], KEEP_EMPTY_TIMESTAMPS: true },
+            )
             .await
         {
             Err(error) if error.is_transient() => Err(error),

@@ -108,7 +108,10 @@ impl Replication {
 
     /// Copies the collections that cannot be followed a single time, which are otherwise an error.
     pub fn allow_copy_only(self, allow_copy_only: bool) -> Self {
-        Self { allow_copy_only, ..self }
+        Self {
+            allow_copy_only,
+            ..self
+        }
     }
 
     /// Closes the connections that [`new`](Self::new) has made. Nothing can be run afterwards.
@@ -118,6 +121,9 @@ impl Replication {
 
     /// How many ranges are copied, and how many batches of changes applied, at once. 4 by default.
     pub fn parallelism(self, parallelism: usize) -> Self {
-        Self { parallelism: parallelism.clamp(1, 64), ..self }
+        Self {
+            parallelism: parallelism.clamp(1, 64),
+            ..self
+        }
     }
 }

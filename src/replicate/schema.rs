@@ -18,11 +18,22 @@ impl Run<'_> {
         if show_phases {
             self.progress.enter(Phase::Schema);
         }
-        let source = self.selected(entries(&self.plan.source, self.plan.scope.source_database()).await?);
-        self.read_after = self.read_after.max(Greeting::of(&self.plan.source).await?.now);
+        let source =
+            self.selected(entries(&self.plan.source, self.plan.scope.source_database()).await?);
+        self.read_after = self
+            .read_after
+            .max(Greeting::of(&self.plan.source).await?.now);
         let target = self.target_entries().await?;
-        self.check_obstacles(&source, &target.values().cloned().collect::<Vec<_>>(), self.read_after.is_some()).await?;
-        self.known = source.iter().map(|entry| (entry.id(), entry.clone())).collect();
+        self.check_obstacles(
+            &source,
+            &target.values().cloned().collect::<Vec<_>>(),
+            self.read_after.is_some(),
+        )
+        .await?;
+        self.known = source
+            .iter()
+            .map(|entry| (entry.id(), entry.clone()))
+            .collect();
         self.routes.clear();
 
         self.drop_and_rename(&target).await?;
@@ -43,7 +54,10 @@ impl Run<'_> {
         }
         self.copy().await?;
         self.index_fault = None;
-        for (copy, indexes) in unbuilt.into_iter().filter(|(_, indexes)| !indexes.is_empty()) {
+        for (copy, indexes) in unbuilt
+            .into_iter()
+            .filter(|(_, indexes)| !indexes.is_empty())
+        {
             self.progress.enter(Phase::Indexes);
             self.build_indexes(copy, indexes).await?;
         }
@@ -57,7 +71,11 @@ impl Run<'_> {
 
     /// The name that a source's collection has on the target.
     fn destination(&self, entry: &Entry) -> String {
-        format!("{}.{}", self.plan.scope.target_of(&entry.database), entry.name)
+        format!(
+            "{}.{}",
+            self.plan.scope.target_of(&entry.database),
+            entry.name
+        )
     }
 
     pub async fn change(&self, database: &str, command: Document) -> Result<()> {
@@ -66,37 +84,70 @@ impl Run<'_> {
     }
 
     async fn drop_entry(&self, entry: &Entry) -> Result<()> {
-        self.change(&entry.database, doc! { "drop": &entry.name }).await
+        self.change(&entry.database, doc! { "drop": &entry.name })
+            .await
     }
 
     /// Refuses, before anything is changed, what cannot be followed and what would destroy other data.
-    pub async fn check_obstacles(&mut self, source: &[Entry], target: &[Entry], has_changes: bool) -> Result<()> {
-        let copy_only =
-            source.iter().filter(|entry| entry.sort == Sort::TimeSeries || !has_changes && entry.sort != Sort::View);
-        let names = copy_only.map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let cause =
-            if has_changes { "a time series has no change stream" } else { "a standalone server has no change stream" };
+    pub async fn check_obstacles(
+        &mut self,
+        source: &[Entry],
+        target: &[Entry],
+        has_changes: bool,
+    ) -> Result<()> {
+        let copy_only = source.iter().filter(|entry| {
+            entry.sort == Sort::TimeSeries || !has_changes && entry.sort != Sort::View
+        });
+        let names = copy_only
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let cause = if has_changes {
+            "a time series has no change stream"
+        } else {
+            "a standalone server has no change stream"
+        };
         if !names.is_empty() && !self.plan.allow_copy_only {
             refuse!(
                 "{names} cannot be followed, since {cause}; add --allow-copy-only for a single copy, or leave them out with --exclude"
             );
         }
         if !names.is_empty() && !std::mem::replace(&mut self.told_of_copy_only, true) {
-            self.progress
-                .notice(format!("later changes to {names} are not followed, since {cause}; --restart copies afresh"));
+            self.progress.notice(format!(
+                "later changes to {names} are not followed, since {cause}; --restart copies afresh"
+            ));
         }
 
-        let ours: HashSet<_> =
-            self.lease.checkpoint.lock().collections.values().map(|tracked| tracked.target.clone()).collect();
-        let wanted: HashMap<_, _> = source.iter().map(|entry| (self.destination(entry), entry)).collect();
+        let ours: HashSet<_> = self
+            .lease
+            .checkpoint
+            .lock()
+            .collections
+            .values()
+            .map(|tracked| tracked.target.clone())
+            .collect();
+        let wanted: HashMap<_, _> = source
+            .iter()
+            .map(|entry| (self.destination(entry), entry))
+            .collect();
         let mut occupied = Vec::new();
-        for other in target.iter().filter(|other| !self.plan.replace && !ours.contains(&other.id())) {
+        for other in target
+            .iter()
+            .filter(|other| !self.plan.replace && !ours.contains(&other.id()))
+        {
             let holds_data = match wanted.get(&other.to_string()) {
                 None => false,
-                Some(entry) if other.sort == Sort::View => entry.fixed_options() != other.fixed_options(),
+                Some(entry) if other.sort == Sort::View => {
+                    entry.fixed_options() != other.fixed_options()
+                }
                 Some(_) => {
                     let any = doc! { "find": &other.name, "projection": { "_id": 1 }, "limit": 1 };
-                    !self.plan.target.list(&other.database, any).await?.is_empty()
+                    !self
+                        .plan
+                        .target
+                        .list(&other.database, any)
+                        .await?
+                        .is_empty()
                 }
             };
             occupied.extend(holds_data.then(|| other.to_string()));
@@ -140,7 +191,10 @@ impl Run<'_> {
                 _ => is_copied || entry.can_resume(),
             };
             if let Some((entry, copy)) = self.known.get(&id).zip(copy).filter(still_serves) {
-                renames.extend((self.destination(entry) != copy.to_string()).then(|| (copy, self.destination(entry))));
+                renames.extend(
+                    (self.destination(entry) != copy.to_string())
+                        .then(|| (copy, self.destination(entry))),
+                );
                 continue;
             }
             if let Some(copy) = copy {
@@ -148,7 +202,9 @@ impl Run<'_> {
             }
             let mut checkpoint = self.lease.checkpoint.lock();
             checkpoint.collections.remove(&id);
-            checkpoint.waiting.retain(|(collection, _), _| *collection != id);
+            checkpoint
+                .waiting
+                .retain(|(collection, _), _| *collection != id);
         }
         // Two collections may have exchanged their names, so those in another's way step aside first.
         let mut moves = Vec::new();
@@ -172,25 +228,42 @@ impl Run<'_> {
 
     /// No document is written before the checkpoint is saved, so what a crash leaves here is empty, and is taken over.
     async fn create_missing(&mut self, source: &[Entry]) -> Result<()> {
-        let missing: Vec<_> =
-            source.iter().filter(|entry| !self.lease.checkpoint.lock().collections.contains_key(&entry.id())).collect();
+        let missing: Vec<_> = source
+            .iter()
+            .filter(|entry| {
+                !self
+                    .lease
+                    .checkpoint
+                    .lock()
+                    .collections
+                    .contains_key(&entry.id())
+            })
+            .collect();
         if missing.is_empty() {
             return Ok(());
         }
         let by_name = |all: HashMap<String, Entry>| {
-            all.into_values().map(|entry| (entry.to_string(), entry)).collect::<HashMap<_, _>>()
+            all.into_values()
+                .map(|entry| (entry.to_string(), entry))
+                .collect::<HashMap<_, _>>()
         };
         let there = by_name(self.target_entries().await?);
         for entry in &missing {
             let database = self.plan.scope.target_of(&entry.database);
             if let Some(other) = there.get(&self.destination(entry)) {
                 // An empty one may have been sharded on purpose.
-                if !self.plan.replace && other.sort == entry.sort && other.fixed_options() == entry.fixed_options() {
+                if !self.plan.replace
+                    && other.sort == entry.sort
+                    && other.fixed_options() == entry.fixed_options()
+                {
                     continue;
                 }
                 self.drop_entry(other).await?;
             }
-            let command = doc! { "create": &entry.name }.into_iter().chain(entry.creation_options()).collect();
+            let command = doc! { "create": &entry.name }
+                .into_iter()
+                .chain(entry.creation_options())
+                .collect();
             self.change(database, command)
                 .await
                 .map_err(|error| error.at(format!("creating {}", self.destination(entry))))?;
@@ -199,7 +272,13 @@ impl Run<'_> {
         for entry in missing {
             let ranges = self.plan_copy(entry).await?;
             if let Some(copy) = made.get(&self.destination(entry)) {
-                self.lease.checkpoint.lock().collections.insert(entry.id(), Tracked { target: copy.id(), ranges });
+                self.lease.checkpoint.lock().collections.insert(
+                    entry.id(),
+                    Tracked {
+                        target: copy.id(),
+                        ranges,
+                    },
+                );
             }
         }
         self.lease.save().await
@@ -207,15 +286,29 @@ impl Run<'_> {
 
     async fn align_options(&mut self, entry: &Entry, copy: &Entry) -> Result<()> {
         let (wanted, present) = (entry.changeable_options(), copy.changeable_options());
-        let differs =
-            |key: &String| comparable(&doc! { "": wanted.get(key) }) != comparable(&doc! { "": present.get(key) });
-        let changes: Document = wanted.clone().into_iter().filter(|(key, _)| differs(key)).collect();
+        let differs = |key: &String| {
+            comparable(&doc! { "": wanted.get(key) }) != comparable(&doc! { "": present.get(key) })
+        };
+        let changes: Document = wanted
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| differs(key))
+            .collect();
         if changes.is_empty() {
             return Ok(());
         }
-        if changes.contains_key("expireAfterSeconds") && copy.options.contains_key("expireAfterSeconds") {
+        if changes.contains_key("expireAfterSeconds")
+            && copy.options.contains_key("expireAfterSeconds")
+        {
             self.copy_again(entry).await?;
         }
-        self.change(&copy.database, doc! { "collMod": &copy.name }.into_iter().chain(changes).collect()).await
+        self.change(
+            &copy.database,
+            doc! { "collMod": &copy.name }
+                .into_iter()
+                .chain(changes)
+                .collect(),
+        )
+        .await
     }
 }

@@ -18,15 +18,26 @@ pub(super) struct Scope {
 impl Scope {
     /// A URI often names `admin` only to log in there.
     pub fn new(source: Option<String>, target: Option<String>) -> Result<Self> {
-        let databases = match (source.filter(|name| name != "admin"), target.filter(|name| name != "admin")) {
-            (Some(source), Some(target)) if is_user_database(&source) && is_user_database(&target) => {
+        let databases = match (
+            source.filter(|name| name != "admin"),
+            target.filter(|name| name != "admin"),
+        ) {
+            (Some(source), Some(target))
+                if is_user_database(&source) && is_user_database(&target) =>
+            {
                 Some((source, target))
             }
-            (Some(_), Some(_)) => refuse!("config, local and {OWN_DATABASE} cannot be replicated, or replicated to"),
+            (Some(_), Some(_)) => {
+                refuse!("config, local and {OWN_DATABASE} cannot be replicated, or replicated to")
+            }
             (None, None) => None,
             _ => refuse!("name a database in both URIs, or in neither for all user databases"),
         };
-        Ok(Self { databases, include: BTreeSet::new(), exclude: BTreeSet::new() })
+        Ok(Self {
+            databases,
+            include: BTreeSet::new(),
+            exclude: BTreeSet::new(),
+        })
     }
 
     pub fn source_database(&self) -> Option<&str> {
@@ -43,12 +54,17 @@ impl Scope {
 
     /// The name that patterns are matched against, and that is the same on both sides.
     pub fn name_of(&self, database: &str, collection: &str) -> String {
-        if self.databases.is_some() { collection.to_owned() } else { format!("{database}.{collection}") }
+        if self.databases.is_some() {
+            collection.to_owned()
+        } else {
+            format!("{database}.{collection}")
+        }
     }
 
     pub fn selects(&self, database: &str, collection: &str) -> bool {
         let name = self.name_of(database, collection);
-        let any_matches = |patterns: &BTreeSet<String>| patterns.iter().any(|pattern| matches(pattern, &name));
+        let any_matches =
+            |patterns: &BTreeSet<String>| patterns.iter().any(|pattern| matches(pattern, &name));
         is_user_database(database)
             && !collection.starts_with("system.")
             && (self.include.is_empty() || any_matches(&self.include))
@@ -61,10 +77,20 @@ pub(super) fn is_user_database(name: &str) -> bool {
 }
 
 pub(super) fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, others)) = pattern.split_once('*') else { return pattern == name };
+    let Some((first, others)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
     let (middle, last) = others.rsplit_once('*').unwrap_or(("", others));
-    let inside = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    inside.and_then(|inside| middle.split('*').try_fold(inside, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    let inside = name
+        .strip_prefix(first)
+        .and_then(|rest| rest.strip_suffix(last));
+    inside
+        .and_then(|inside| {
+            middle
+                .split('*')
+                .try_fold(inside, |rest, part| Some(rest.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 #[cfg(test)]

@@ -43,12 +43,19 @@ pub(super) struct Proposal {
 }
 
 fn id_of(document: Value<'_>) -> (u8, Vec<u8>) {
-    document.get("_id").map(|id| (id.kind as u8, id.bytes.to_vec())).unwrap_or_default()
+    document
+        .get("_id")
+        .map(|id| (id.kind as u8, id.bytes.to_vec()))
+        .unwrap_or_default()
 }
 
 impl Proposal {
     pub fn others(&self, batch: Batch) -> Result<Batch> {
-        Ok(if self.ids.is_empty() { batch } else { batch.filter(|document| !self.ids.contains(&id_of(document)))? })
+        Ok(if self.ids.is_empty() {
+            batch
+        } else {
+            batch.filter(|document| !self.ids.contains(&id_of(document)))?
+        })
     }
 }
 
@@ -59,9 +66,9 @@ impl Scan {
             .filter(|column| !column.field.data_type().is_nested())?
             .origin
         {
-            Origin::Path(path) => {
-                path.dotted().filter(|path| collection.indexes.iter().any(|index| index.contains(path)))
-            }
+            Origin::Path(path) => path
+                .dotted()
+                .filter(|path| collection.indexes.iter().any(|index| index.contains(path))),
             _ => None,
         };
         self.ends
@@ -74,19 +81,29 @@ impl Scan {
     /// `find` has the projection and the cluster time of the scan itself.
     pub(super) async fn propose(&self, collection: &Collection, find: &Find) -> Result<Proposal> {
         let mut proposal = Proposal::default();
-        for (end, path) in self.ends.iter().zip(self.indexed_ends(collection).unwrap_or_default()) {
+        for (end, path) in self
+            .ends
+            .iter()
+            .zip(self.indexed_ends(collection).unwrap_or_default())
+        {
             let Some((batches, worst)) = self.probe(collection, find, end, &path).await? else {
                 return Ok(Proposal::default());
             };
             for batch in batches {
-                proposal.batches.push(batch.filter(|document| proposal.ids.insert(id_of(document)))?);
+                proposal
+                    .batches
+                    .push(batch.filter(|document| proposal.ids.insert(id_of(document)))?);
             }
             let within = if end.order.descending {
                 end.key.clone().gt_eq(lit(worst))
             } else {
                 end.key.clone().lt_eq(lit(worst))
             };
-            let within = if end.order.nulls_first { within.or(end.key.clone().is_null()) } else { within };
+            let within = if end.order.nulls_first {
+                within.or(end.key.clone().is_null())
+            } else {
+                within
+            };
             proposal.bound = Some(proposal.bound.take().into_iter().fold(within, Expr::or));
         }
         Ok(proposal)
@@ -105,7 +122,10 @@ impl Scan {
             &ProjectionExprs::new([ProjectionExpr::new(end.compiled.clone(), "key")]),
             self.recheck.as_ref(),
         )?;
-        let filter = all_of([self.target().translate(&self.filters).usual(), doc! { path: { "$ne": Bson::Null } }]);
+        let filter = all_of([
+            self.target().translate(&self.filters).usual(),
+            doc! { path: { "$ne": Bson::Null } },
+        ]);
         let sort = Some(doc! { path: if end.order.descending { -1 } else { 1 } });
         // The second try allows for documents that the recheck turns away.
         for limit in [end.rows, 4 * end.rows + 100] {
@@ -124,12 +144,26 @@ impl Scan {
                 rows.extend(decoded.batches);
             }
             let keys: Vec<_> = rows.iter().map(|batch| batch.column(0).as_ref()).collect();
-            if keys.iter().map(|keys| keys.len() - keys.null_count()).sum::<usize>() >= end.rows {
-                let first =
-                    sort_limit(&concat(&keys)?, Some(SortOptions { nulls_first: false, ..end.order }), Some(end.rows))?;
+            if keys
+                .iter()
+                .map(|keys| keys.len() - keys.null_count())
+                .sum::<usize>()
+                >= end.rows
+            {
+                let first = sort_limit(
+                    &concat(&keys)?,
+                    Some(SortOptions {
+                        nulls_first: false,
+                        ..end.order
+                    }),
+                    Some(end.rows),
+                )?;
                 let worst = ScalarValue::try_from_array(&first, end.rows - 1)?;
                 // DataFusion sorts -0.0 below 0.0 and compares them as equal, so its result would depend on what came first.
-                let float_zero = matches!(worst, ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0)));
+                let float_zero = matches!(
+                    worst,
+                    ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0))
+                );
                 return Ok((!float_zero).then_some((batches, worst)));
             }
             if documents < limit {

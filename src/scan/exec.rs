@@ -11,12 +11,18 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
 use futures::TryStreamExt;
 
 use super::run::Run;
@@ -38,14 +44,20 @@ pub(crate) struct ScanExec {
 
 impl ScanExec {
     pub fn plan(scan: Scan) -> Result<Arc<dyn ExecutionPlan>> {
-        let equivalence = EquivalenceProperties::new(Arc::new(scan.projection.project_schema(&scan.table.schema)?));
+        let equivalence = EquivalenceProperties::new(Arc::new(
+            scan.projection.project_schema(&scan.table.schema)?,
+        ));
         let properties = PlanProperties::new(
             equivalence,
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Ok(Arc::new(Self { scan, properties: Arc::new(properties), metrics: ExecutionPlanMetricsSet::new() }))
+        Ok(Arc::new(Self {
+            scan,
+            properties: Arc::new(properties),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }))
     }
 
     pub fn scan(&self) -> &Scan {
@@ -53,25 +65,39 @@ impl ScanExec {
     }
 
     fn layout(&self) -> Result<Layout> {
-        Ok(Layout::new(&self.scan.table, &self.scan.projection, self.scan.recheck.as_ref())?)
+        Ok(Layout::new(
+            &self.scan.table,
+            &self.scan.projection,
+            self.scan.recheck.as_ref(),
+        )?)
     }
 
     /// What EXPLAIN shows, as names and values.
     fn facts(&self) -> Result<Vec<(&'static str, String)>> {
         let (scan, layout) = (&self.scan, self.layout()?);
         let mut facts = vec![(
-            if scan.source.collections().is_empty() { "dump" } else { "collection" },
+            if scan.source.collections().is_empty() {
+                "dump"
+            } else {
+                "collection"
+            },
             scan.table.source.to_string(),
         )];
         if let Some(collection) = scan.source.collections().first() {
             let (reading, countable) = (&collection.reading, scan.countable());
-            let filter = all_of([reading.query.clone(), scan.target().translate(&scan.filters).superset()]);
-            facts.extend(
-                reading
-                    .pipeline
-                    .as_ref()
-                    .map(|stages| ("pipeline", format!("[{}]", stages.iter().map(json).collect::<Vec<_>>().join(",")))),
-            );
+            let filter = all_of([
+                reading.query.clone(),
+                scan.target().translate(&scan.filters).superset(),
+            ]);
+            facts.extend(reading.pipeline.as_ref().map(|stages| {
+                (
+                    "pipeline",
+                    format!(
+                        "[{}]",
+                        stages.iter().map(json).collect::<Vec<_>>().join(",")
+                    ),
+                )
+            }));
             facts.push(("filter", json(&filter)));
             facts.extend(countable.as_ref().map(|sure| ("server_count", json(sure))));
             facts.extend(
@@ -79,8 +105,15 @@ impl ScanExec {
                     .filter(|_| countable.is_none_or(|sure| !sure.is_empty()))
                     .map(|fields| ("projection", json(&fields))),
             );
-            facts.extend(scan.server_limit().map(|limit| ("limit", limit.to_string())));
-            for (end, path) in scan.ends.iter().zip(scan.indexed_ends(collection).unwrap_or_default()) {
+            facts.extend(
+                scan.server_limit()
+                    .map(|limit| ("limit", limit.to_string())),
+            );
+            for (end, path) in scan
+                .ends
+                .iter()
+                .zip(scan.indexed_ends(collection).unwrap_or_default())
+            {
                 facts.push((
                     "index_probe",
                     format!(
@@ -90,10 +123,22 @@ impl ScanExec {
                     ),
                 ));
             }
-            facts.extend(reading.parallelism.map(|cursors| ("parallelism", cursors.to_string())));
-            facts.extend(scan.late_filters.iter().map(|filter| ("late_filter", excerpt(&filter.to_string(), 200))));
+            facts.extend(
+                reading
+                    .parallelism
+                    .map(|cursors| ("parallelism", cursors.to_string())),
+            );
+            facts.extend(
+                scan.late_filters
+                    .iter()
+                    .map(|filter| ("late_filter", excerpt(&filter.to_string(), 200))),
+            );
         }
-        facts.extend(scan.filters.iter().map(|filter| ("recheck", excerpt(&filter.to_string(), 2000))));
+        facts.extend(
+            scan.filters
+                .iter()
+                .map(|filter| ("recheck", excerpt(&filter.to_string(), 2000))),
+        );
         facts.extend(
             scan.limit
                 .filter(|_| scan.server_limit().is_none() || scan.source.collections().is_empty())
@@ -105,14 +150,24 @@ impl ScanExec {
 
 fn json(document: &Document) -> String {
     let mut text = Vec::new();
-    write_json(Value::document(&document.to_vec().unwrap_or_default()), JsonStyle::Relaxed, 0, &mut text).ok();
+    write_json(
+        Value::document(&document.to_vec().unwrap_or_default()),
+        JsonStyle::Relaxed,
+        0,
+        &mut text,
+    )
+    .ok();
     excerpt(&String::from_utf8_lossy(&text), 10_000)
 }
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let facts: Vec<_> =
-            self.facts().unwrap_or_default().iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let facts: Vec<_> = self
+            .facts()
+            .unwrap_or_default()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         match format {
             DisplayFormatType::TreeRender => f.write_str(&facts.join("\n")),
             _ => write!(f, "{}: {}", self.name(), facts.join(", ")),
@@ -139,7 +194,10 @@ impl ExecutionPlan for ScanExec {
         Vec::new()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(self)
     }
 
@@ -156,12 +214,19 @@ impl ExecutionPlan for ScanExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let rows = Run::new(self.scan.clone(), context, &self.metrics)?
             .rows()
             .map_ok(move |batch| batch.record_output(&baseline));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.err_into())))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            rows.err_into(),
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -169,16 +234,29 @@ impl ExecutionPlan for ScanExec {
     }
 
     /// Never exact, or DataFusion would answer `count(*)` from the estimate.
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         let (scan, mut statistics) = (&self.scan, Statistics::new_unknown(&self.schema()));
-        if let Some((documents, bytes)) = scan.source.documents(&scan.table.profile).zip(scan.source.bytes()) {
+        if let Some((documents, bytes)) = scan
+            .source
+            .documents(&scan.table.profile)
+            .zip(scan.source.bytes())
+        {
             let filtered = !scan.filters.is_empty()
-                || scan.source.collections().iter().any(|collection| !collection.reading.query.is_empty());
+                || scan
+                    .source
+                    .collections()
+                    .iter()
+                    .any(|collection| !collection.reading.query.is_empty());
             let rows = (documents as f64 * if filtered { SELECTIVITY } else { 1.0 })
                 .min(scan.limit.map_or(f64::MAX, |limit| limit as f64));
             statistics.num_rows = Precision::Inexact(rows.ceil() as usize);
             statistics.total_byte_size = Precision::Inexact(
-                (bytes as f64 * scan.share_read(&self.layout()?) * rows / documents.max(1) as f64) as usize,
+                (bytes as f64 * scan.share_read(&self.layout()?) * rows / documents.max(1) as f64)
+                    as usize,
             );
         }
         Ok(Arc::new(statistics))
@@ -189,18 +267,31 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn with_fetch(&self, limit: Option<usize>) -> Option<Arc<dyn ExecutionPlan>> {
-        Self::plan(Scan { limit: limit.into_iter().chain(self.scan.limit).min(), ..self.scan.clone() }).ok()
+        Self::plan(Scan {
+            limit: limit.into_iter().chain(self.scan.limit).min(),
+            ..self.scan.clone()
+        })
+        .ok()
     }
 
     /// Takes over a projection that picks members out of structs, so that their siblings are neither fetched nor decoded.
-    fn try_swapping_with_projection(&self, above: &ProjectionExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    fn try_swapping_with_projection(
+        &self,
+        above: &ProjectionExec,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let projection = self.scan.projection.try_merge(above.projection_expr())?;
-        let only_picks = projection
-            .expr_iter()
-            .all(|expr| to_logical(&expr).is_some_and(|expr| column_of(&expr, &self.scan.table.columns).is_some()));
+        let only_picks = projection.expr_iter().all(|expr| {
+            to_logical(&expr)
+                .is_some_and(|expr| column_of(&expr, &self.scan.table.columns).is_some())
+        });
         let same_schema = projection.project_schema(&self.scan.table.schema)? == *above.schema();
         (only_picks && same_schema && self.scan.late_filters.is_empty())
-            .then(|| Self::plan(Scan { projection, ..self.scan.clone() }))
+            .then(|| {
+                Self::plan(Scan {
+                    projection,
+                    ..self.scan.clone()
+                })
+            })
             .transpose()
     }
 
@@ -211,7 +302,12 @@ impl ExecutionPlan for ScanExec {
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         let mut scan = self.scan.clone();
-        scan.late_filters.extend(result.parent_filters.iter().map(|parent| parent.filter.clone()));
+        scan.late_filters.extend(
+            result
+                .parent_filters
+                .iter()
+                .map(|parent| parent.filter.clone()),
+        );
         // A filter from above a limit would change which rows the limit picks.
         let usable = phase == FilterPushdownPhase::Post
             && scan.table.pushdown
@@ -219,6 +315,10 @@ impl ExecutionPlan for ScanExec {
             && scan.ends.is_empty()
             && !scan.source.collections().is_empty();
         let still_checked_above = FilterPushdownPropagation::all_unsupported(result);
-        Ok(if usable { still_checked_above.with_updated_node(Self::plan(scan)?) } else { still_checked_above })
+        Ok(if usable {
+            still_checked_above.with_updated_node(Self::plan(scan)?)
+        } else {
+            still_checked_above
+        })
     }
 }

@@ -44,8 +44,15 @@ impl Layout {
         let layout = Self::starting_with(Vec::new(), table, projection, recheck)?;
         // Both a skipped document and a `combine` value depend on every column.
         let needs_all = table.rules.on_error == OnError::Skip
-            || layout.columns.iter().any(|column| column.origin == Origin::Combine);
-        if needs_all { Self::starting_with(table.columns.clone(), table, projection, recheck) } else { Ok(layout) }
+            || layout
+                .columns
+                .iter()
+                .any(|column| column.origin == Origin::Combine);
+        if needs_all {
+            Self::starting_with(table.columns.clone(), table, projection, recheck)
+        } else {
+            Ok(layout)
+        }
     }
 
     fn starting_with(
@@ -64,7 +71,9 @@ impl Layout {
                     }
                     None => None,
                 };
-                let Some(column) = column else { return Ok(Transformed::no(node)) };
+                let Some(column) = column else {
+                    return Ok(Transformed::no(node));
+                };
                 let index = columns
                     .iter()
                     .position(|known| known.field.name() == column.field.name() && *known == column)
@@ -81,21 +90,43 @@ impl Layout {
             rebased.map(|rebased| rebased.data)
         };
         let output = projection.project_schema(&table.schema)?;
-        let (projection, recheck) =
-            (projection.clone().try_map_exprs(&mut rebase)?, recheck.cloned().map(rebase).transpose()?);
-        let projector = projection.make_projector_with_schema_metadata(&schema_of(&columns), &output)?;
-        Ok(Self { table: table.clone(), columns, recheck, projector })
+        let (projection, recheck) = (
+            projection.clone().try_map_exprs(&mut rebase)?,
+            recheck.cloned().map(rebase).transpose()?,
+        );
+        let projector =
+            projection.make_projector_with_schema_metadata(&schema_of(&columns), &output)?;
+        Ok(Self {
+            table: table.clone(),
+            columns,
+            recheck,
+            projector,
+        })
     }
 
     pub fn decoder(&self) -> Decoder {
-        Decoder::new(&self.columns, &self.table.rules, self.table.rejects.is_some())
+        Decoder::new(
+            &self.columns,
+            &self.table.rules,
+            self.table.rejects.is_some(),
+        )
     }
 
-    pub fn decode(&self, decoder: &mut Decoder, batch: &Batch, batch_rows: usize) -> Result<Decoded> {
-        let mut decoded = Decoded { bytes: batch.size() as u64, ..Decoded::default() };
+    pub fn decode(
+        &self,
+        decoder: &mut Decoder,
+        batch: &Batch,
+        batch_rows: usize,
+    ) -> Result<Decoded> {
+        let mut decoded = Decoded {
+            bytes: batch.size() as u64,
+            ..Decoded::default()
+        };
         let (mut documents, mut bytes) = (batch.documents()?, 0);
         while let Some(document) = documents.next()? {
-            decoder.decode(document).map_err(|error| self.explain(batch.locate(document, error)))?;
+            decoder
+                .decode(document)
+                .map_err(|error| self.explain(batch.locate(document, error)))?;
             decoded.documents += 1;
             bytes += document.bytes.len();
             if decoder.rows() >= batch_rows || bytes >= MAX_BATCH_BYTES {
@@ -116,7 +147,9 @@ impl Layout {
         if let Some(recheck) = &self.recheck {
             rows = batch_filter(&rows, recheck)?;
         }
-        Ok((rows.num_rows() > 0).then(|| self.projector.project_batch(&rows)).transpose()?)
+        Ok((rows.num_rows() > 0)
+            .then(|| self.projector.project_batch(&rows))
+            .transpose()?)
     }
 
     fn explain(&self, error: Error) -> Error {

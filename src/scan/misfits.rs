@@ -27,13 +27,18 @@ impl FromStr for MaxErrors {
 
     fn from_str(text: &str) -> Result<Self> {
         let parsed = match text.trim().strip_suffix('%') {
-            Some(percent) => {
-                percent.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent)).map(Self::Percent)
-            }
+            Some(percent) => percent
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent| (0.0..=100.0).contains(percent))
+                .map(Self::Percent),
             None => text.trim().parse().ok().map(Self::Count),
         };
         parsed.ok_or_else(|| {
-            Error::invalid(format!("'{text}' is neither a count such as 100 nor a percentage such as 0.5%"))
+            Error::invalid(format!(
+                "'{text}' is neither a count such as 100 nor a percentage such as 0.5%"
+            ))
         })
     }
 }
@@ -68,7 +73,16 @@ impl Ledger {
     pub fn open(table: &Arc<Table>, source: &Opened, config: &SessionConfig) -> SharedLedger {
         let (table, source, progress) = (table.clone(), source.clone(), Progress::of(config));
         let ledger = SharedLedger::new(
-            Self { table, source, progress, documents: 0, misfits: 0, example: None, rejects: Vec::new() }.into(),
+            Self {
+                table,
+                source,
+                progress,
+                documents: 0,
+                misfits: 0,
+                example: None,
+                rejects: Vec::new(),
+            }
+            .into(),
         );
         if let Some(ledgers) = config.get_extension::<Ledgers>() {
             ledgers.0.lock().push(ledger.clone());
@@ -79,8 +93,9 @@ impl Ledger {
     pub async fn add(&mut self, documents: u64, bytes: u64, misfits: Misfits) -> Result<()> {
         self.documents += documents;
         self.misfits += misfits.documents;
-        self.example =
-            self.example.take().or(misfits.example.map(|example| format!("{}: {example}", self.table.source)));
+        self.example = self.example.take().or(misfits
+            .example
+            .map(|example| format!("{}: {example}", self.table.source)));
         self.progress.update(|report| {
             report.documents_read += documents;
             report.bytes_read += bytes;
@@ -91,9 +106,10 @@ impl Ledger {
         });
         self.rejects.extend(misfits.rejects);
         match self.table.max_errors {
-            Some(MaxErrors::Count(most)) if self.misfits > most => {
-                self.save_rejects().await.and(Err(self.too_many(&most.to_string())))
-            }
+            Some(MaxErrors::Count(most)) if self.misfits > most => self
+                .save_rejects()
+                .await
+                .and(Err(self.too_many(&most.to_string()))),
             _ if self.rejects.len() >= REJECT_FILE_BYTES => self.save_rejects().await,
             _ => Ok(()),
         }
@@ -102,21 +118,37 @@ impl Ledger {
     /// Runs before the scan's stream ends, and so before any commit.
     pub async fn close(&mut self) -> Result<()> {
         self.save_rejects().await?;
-        let Some(MaxErrors::Percent(most)) = self.table.max_errors else { return Ok(()) };
-        let exceeds = |misfits: u64, documents: u64| misfits as f64 * 100.0 > most * documents as f64;
+        let Some(MaxErrors::Percent(most)) = self.table.max_errors else {
+            return Ok(());
+        };
+        let exceeds =
+            |misfits: u64, documents: u64| misfits as f64 * 100.0 > most * documents as f64;
         if exceeds(self.misfits, self.documents) {
             // A filter fetches the misfits and few other documents, which must not make their share look larger.
-            let counts =
-                self.source.collections().iter().map(|collection| collection.count(bson::Document::new(), None));
-            self.documents =
-                self.documents.max(futures::future::try_join_all(counts.collect::<Vec<_>>()).await?.iter().sum());
+            let counts = self
+                .source
+                .collections()
+                .iter()
+                .map(|collection| collection.count(bson::Document::new(), None));
+            self.documents = self.documents.max(
+                futures::future::try_join_all(counts.collect::<Vec<_>>())
+                    .await?
+                    .iter()
+                    .sum(),
+            );
         }
-        if exceeds(self.misfits, self.documents) { Err(self.too_many(&format!("{most}%"))) } else { Ok(()) }
+        if exceeds(self.misfits, self.documents) {
+            Err(self.too_many(&format!("{most}%")))
+        } else {
+            Ok(())
+        }
     }
 
     fn too_many(&self, most: &str) -> Error {
-        let message =
-            format!("{} of {} documents have a misfit, and max_errors is {most}", self.misfits, self.documents);
+        let message = format!(
+            "{} of {} documents have a misfit, and max_errors is {most}",
+            self.misfits, self.documents
+        );
         match (Error::new(ErrorKind::Misfit, message), &self.example) {
             (error, Some(example)) => error.advise(format!("The first is in {example}")),
             (error, None) => error.at(&self.table.source),
@@ -124,15 +156,26 @@ impl Ledger {
     }
 
     async fn save_rejects(&mut self) -> Result<()> {
-        let Some(folder) = self.table.rejects.as_ref().filter(|_| !self.rejects.is_empty()) else { return Ok(()) };
+        let Some(folder) = self
+            .table
+            .rejects
+            .as_ref()
+            .filter(|_| !self.rejects.is_empty())
+        else {
+            return Ok(());
+        };
         let file = folder.join(&format!(
             "rejects-{}-{}.jsonl",
             chrono::Utc::now().format("%Y%m%dT%H%M%SZ"),
             uuid::Uuid::new_v4().simple()
         ))?;
-        file.store.put(&file.path, self.rejects.clone().into()).await.map_err(|cause| Error::from(cause).at(&file))?;
+        file.store
+            .put(&file.path, self.rejects.clone().into())
+            .await
+            .map_err(|cause| Error::from(cause).at(&file))?;
         self.rejects.clear();
-        self.progress.update(|report| report.reject_files.push(file.to_string()));
+        self.progress
+            .update(|report| report.reject_files.push(file.to_string()));
         Ok(())
     }
 }

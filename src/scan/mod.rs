@@ -77,7 +77,10 @@ impl Scan {
                 time_field: only.time_field.as_deref(),
                 ..target
             },
-            members => Target { collated: members.iter().any(|member| member.collated), ..target },
+            members => Target {
+                collated: members.iter().any(|member| member.collated),
+                ..target
+            },
         }
     }
 
@@ -88,18 +91,27 @@ impl Scan {
     /// The share of the source's bytes that the layout reads.
     fn share_read(&self, layout: &Layout) -> f64 {
         let profile = &self.table.profile;
-        let Some(paths) = projection(&layout.columns).filter(|_| profile.present > 0) else { return 1.0 };
+        let Some(paths) = projection(&layout.columns).filter(|_| profile.present > 0) else {
+            return 1.0;
+        };
         let bytes = paths.iter().filter_map(|path| {
-            profile.at(&path.0).map(|seen| seen.bytes + seen.present * (path.to_string().len() as u64 + 2))
+            profile
+                .at(&path.0)
+                .map(|seen| seen.bytes + seen.present * (path.to_string().len() as u64 + 2))
         });
         (bytes.sum::<u64>() as f64 / profile.bytes as f64).min(1.0)
     }
 
     fn fields_to_fetch(&self, layout: &Layout) -> Option<Document> {
-        let small = self.source.bytes().is_none_or(|bytes| bytes < ALWAYS_PROJECT_BELOW_BYTES);
+        let small = self
+            .source
+            .bytes()
+            .is_none_or(|bytes| bytes < ALWAYS_PROJECT_BELOW_BYTES);
         let useful = self.table.pushdown
             && self.table.rejects.is_none()
-            && (small || self.table.profile.present == 0 || self.share_read(layout) < WORTH_PROJECTING_SHARE);
+            && (small
+                || self.table.profile.present == 0
+                || self.share_read(layout) < WORTH_PROJECTING_SHARE);
         Some(
             projection(&layout.columns)
                 .filter(|_| useful)?
@@ -111,8 +123,11 @@ impl Scan {
 
     /// The limit, where each document that the server sends is a row.
     fn server_limit(&self) -> Option<usize> {
-        self.limit
-            .filter(|_| self.table.pushdown && self.recheck.is_none() && self.table.rules.on_error != OnError::Skip)
+        self.limit.filter(|_| {
+            self.table.pushdown
+                && self.recheck.is_none()
+                && self.table.rules.on_error != OnError::Skip
+        })
     }
 
     /// Where only the number of rows is asked for: the documents that the server can count by itself.

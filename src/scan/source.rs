@@ -19,7 +19,12 @@ const GLANCE_DOCUMENTS: u64 = 100;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
-    Server { server: Server, database: String, collection: String, reading: Arc<Reading> },
+    Server {
+        server: Server,
+        database: String,
+        collection: String,
+        reading: Arc<Reading>,
+    },
     Dump(Location),
 }
 
@@ -33,10 +38,18 @@ pub(crate) enum Opened {
 impl Source {
     pub async fn open(&self) -> Result<Opened> {
         match self {
-            Self::Dump(location) => Dump::open(location.clone()).await.map(|dump| Opened::Dump(dump.into())),
-            Self::Server { server, database, collection, reading } => {
-                server.collections(database, collection, reading).await.map(Opened::Collections)
-            }
+            Self::Dump(location) => Dump::open(location.clone())
+                .await
+                .map(|dump| Opened::Dump(dump.into())),
+            Self::Server {
+                server,
+                database,
+                collection,
+                reading,
+            } => server
+                .collections(database, collection, reading)
+                .await
+                .map(Opened::Collections),
         }
     }
 }
@@ -44,7 +57,11 @@ impl Source {
 impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Server { database, collection, .. } => write!(f, "{database}.{collection}"),
+            Self::Server {
+                database,
+                collection,
+                ..
+            } => write!(f, "{database}.{collection}"),
             Self::Dump(location) => location.fmt(f),
         }
     }
@@ -61,15 +78,22 @@ impl Opened {
 
     pub fn bytes(&self) -> Option<u64> {
         match self {
-            Self::Collections(collections) => collections.iter().map(|collection| collection.bytes).sum(),
+            Self::Collections(collections) => {
+                collections.iter().map(|collection| collection.bytes).sum()
+            }
             Self::Dump(dump) => Some(dump.bytes()),
         }
     }
 
     pub fn documents(&self, profile: &Profile) -> Option<u64> {
         match self {
-            Self::Collections(collections) => collections.iter().map(|collection| collection.documents).sum(),
-            Self::Dump(dump) => dump.bytes().checked_div(profile.bytes.checked_div(profile.present)?),
+            Self::Collections(collections) => collections
+                .iter()
+                .map(|collection| collection.documents)
+                .sum(),
+            Self::Dump(dump) => dump
+                .bytes()
+                .checked_div(profile.bytes.checked_div(profile.present)?),
         }
     }
 
@@ -87,7 +111,10 @@ impl Opened {
 
     /// A query that matches nothing tonight must not cost the table its columns, so those come from the other documents.
     async fn or_unfiltered(&self, profile: Profile) -> Result<Profile> {
-        let filtered = self.collections().iter().filter(|collection| !collection.reading.query.is_empty());
+        let filtered = self
+            .collections()
+            .iter()
+            .filter(|collection| !collection.reading.query.is_empty());
         let unfiltered: Vec<_> = filtered.map(Collection::without_query).collect();
         if profile.present > 0 || unfiltered.is_empty() {
             Ok(profile)
@@ -105,7 +132,10 @@ impl Opened {
     async fn sample_matches(&self) -> Result<(Profile, bool)> {
         let collections = match self {
             Self::Dump(dump) => {
-                return dump.sample().await.and_then(|(batches, whole)| Ok((profile_of(&batches)?, whole)));
+                return dump
+                    .sample()
+                    .await
+                    .and_then(|(batches, whole)| Ok((profile_of(&batches)?, whole)));
             }
             Self::Collections(collections) => collections,
         };
@@ -121,15 +151,18 @@ impl Opened {
     /// Every document, read in one order so that the columns always come in one order. `None` past `most_bytes`.
     pub async fn census(&self, most_bytes: u64, progress: &Progress) -> Result<Option<Profile>> {
         if self.bytes().is_some_and(|bytes| bytes > most_bytes)
-            && self.collections().iter().all(|collection| collection.reading.query.is_empty())
+            && self
+                .collections()
+                .iter()
+                .all(|collection| collection.reading.query.is_empty())
         {
             return Ok(None);
         }
         let batches: BoxStream<_> = match self {
             Self::Dump(dump) => dump.read()?,
-            Self::Collections(collections) => {
-                stream::iter(collections.clone()).flat_map(|collection| collection.read(Find::default())).boxed()
-            }
+            Self::Collections(collections) => stream::iter(collections.clone())
+                .flat_map(|collection| collection.read(Find::default()))
+                .boxed(),
         };
         progress.expect_documents(self.documents(&Profile::default()));
         let (mut batches, mut profile) = (prefetch(batches), Profile::default());

@@ -31,8 +31,13 @@ pub(crate) fn majority() -> Document {
 
 impl Server {
     pub async fn command(&self, database: &str, command: Document) -> Result<Document> {
-        let reply =
-            self.client().await?.database(database).run_command(command).await.map_err(|cause| self.failure(cause))?;
+        let reply = self
+            .client()
+            .await?
+            .database(database)
+            .run_command(command)
+            .await
+            .map_err(|cause| self.failure(cause))?;
         check_write_concern(&reply).map(|()| reply)
     }
 
@@ -45,9 +50,15 @@ impl Server {
     /// All that a command's cursor gives.
     pub async fn list(&self, database: &str, command: Document) -> Result<Vec<Document>> {
         let database = self.client().await?.database(database);
-        async { database.run_cursor_command(command).await?.try_collect().await }
-            .await
-            .map_err(|cause| self.failure(cause))
+        async {
+            database
+                .run_cursor_command(command)
+                .await?
+                .try_collect()
+                .await
+        }
+        .await
+        .map_err(|cause| self.failure(cause))
     }
 
     /// The changes of one database, or of all. `pipeline` starts with `$changeStream`.
@@ -70,9 +81,16 @@ impl Server {
             .map_err(|cause| self.failure(cause))?;
         let changes = replies.map(|reply| {
             let reply = bytes_of(reply?);
-            let token = Value::document(&reply).get("cursor").and_then(|cursor| cursor.get("postBatchResumeToken"));
-            let token = token.ok_or_else(|| Error::new(ErrorKind::Server, "the change stream gave no resume token"))?;
-            Ok(Changes { token: Document::from_reader(token.bytes)?, events: body_of(&reply)? })
+            let token = Value::document(&reply)
+                .get("cursor")
+                .and_then(|cursor| cursor.get("postBatchResumeToken"));
+            let token = token.ok_or_else(|| {
+                Error::new(ErrorKind::Server, "the change stream gave no resume token")
+            })?;
+            Ok(Changes {
+                token: Document::from_reader(token.bytes)?,
+                events: body_of(&reply)?,
+            })
         });
         Ok(changes.boxed())
     }

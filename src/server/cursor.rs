@@ -42,7 +42,10 @@ pub(crate) struct Find {
 impl Find {
     /// As far as one reply holds it.
     pub(super) fn in_one_reply() -> Self {
-        Self { batch_size: Some(u32::MAX >> 1), ..Self::default() }
+        Self {
+            batch_size: Some(u32::MAX >> 1),
+            ..Self::default()
+        }
     }
 }
 
@@ -76,9 +79,17 @@ enum Delivered {
 impl Collection {
     /// Fetches a batch each time it is polled.
     pub fn read(&self, find: Find) -> BoxStream<'static, Result<Batch>> {
-        let reader = Reader { collection: self.clone(), find, open: None, delivered: None, failures: 0 };
-        stream::try_unfold(reader, |mut reader| async move { Ok(reader.next().await?.map(|batch| (batch, reader))) })
-            .boxed()
+        let reader = Reader {
+            collection: self.clone(),
+            find,
+            open: None,
+            delivered: None,
+            failures: 0,
+        };
+        stream::try_unfold(reader, |mut reader| async move {
+            Ok(reader.next().await?.map(|batch| (batch, reader)))
+        })
+        .boxed()
     }
 
     pub async fn read_all(&self, find: Find) -> Result<Vec<Batch>> {
@@ -93,9 +104,20 @@ impl Collection {
         if filter.is_empty() && self.has_id_index {
             reading.hint.get_or_insert(Hint::Keys(doc! { "_id": 1 }));
         }
-        reading.pipeline.get_or_insert_default().extend([doc! { "$match": filter }, doc! { "$count": "n" }]);
+        reading
+            .pipeline
+            .get_or_insert_default()
+            .extend([doc! { "$match": filter }, doc! { "$count": "n" }]);
         counting.reading = reading.into();
-        let counts = counting.values_of("n", Find { at, ..Find::default() }).await?;
+        let counts = counting
+            .values_of(
+                "n",
+                Find {
+                    at,
+                    ..Find::default()
+                },
+            )
+            .await?;
         Ok(counts.first().and_then(whole_number).unwrap_or(0))
     }
 
@@ -113,15 +135,27 @@ impl Collection {
 
     /// A cluster time at which several reads can all be made.
     pub async fn snapshot_time(&self) -> Result<Timestamp> {
-        let mut session = self.database.client().start_session().snapshot(true).await?;
-        let needs = |error: Error| error.advise("The snapshot option needs a replica set or a sharded cluster");
+        let mut session = self
+            .database
+            .client()
+            .start_session()
+            .snapshot(true)
+            .await?;
+        let needs = |error: Error| {
+            error.advise("The snapshot option needs a replica set or a sharded cluster")
+        };
         let probe = self.database.collection::<Document>(&self.name);
         probe
             .find_one(doc! { "_id": { "$in": [] } })
             .session(&mut session)
             .await
             .map_err(|cause| needs(cause.into()))?;
-        session.snapshot_time().ok_or_else(|| needs(Error::new(ErrorKind::Server, "the server gave no cluster time")))
+        session.snapshot_time().ok_or_else(|| {
+            needs(Error::new(
+                ErrorKind::Server,
+                "the server gave no cluster time",
+            ))
+        })
     }
 
     /// A cursor can be killed only once its id has come back, so a cancelled read waits a little for that, on its own
@@ -144,11 +178,21 @@ impl Collection {
     async fn send(&self, find: Find) -> Result<Open> {
         let client = self.database.client();
         let mut session = match find.at {
-            Some(time) => client.start_session().snapshot(true).snapshot_time(time).await?,
+            Some(time) => {
+                client
+                    .start_session()
+                    .snapshot(true)
+                    .snapshot_time(time)
+                    .await?
+            }
             None => client.start_session().causal_consistency(false).await?,
         };
         let collection = self.database.collection::<Document>(&self.name);
-        let (reading, limit) = (&self.reading, find.limit.map(|limit| i64::try_from(limit).unwrap_or(i64::MAX)));
+        let (reading, limit) = (
+            &self.reading,
+            find.limit
+                .map(|limit| i64::try_from(limit).unwrap_or(i64::MAX)),
+        );
         let batch_size = reading.batch_size.or(find.batch_size);
         let cursor = if let Some(pipeline) = &reading.pipeline {
             let filter = Some(find.filter).filter(|filter| !filter.is_empty());
@@ -158,16 +202,22 @@ impl Collection {
                 ("$limit", limit.map(Bson::from)),
                 ("$project", find.projection.map(Bson::from)),
             ];
-            let stages = pipeline
-                .iter()
-                .cloned()
-                .chain(stages.into_iter().filter_map(|(name, stage)| Some(doc! { name: stage? })));
+            let stages = pipeline.iter().cloned().chain(
+                stages
+                    .into_iter()
+                    .filter_map(|(name, stage)| Some(doc! { name: stage? })),
+            );
             let options = AggregateOptions::builder()
                 .batch_size(batch_size)
                 .hint(reading.hint.clone())
                 .comment(Bson::from(COMMENT))
                 .build();
-            collection.aggregate(stages).with_options(options).session(&mut session).batch().await?
+            collection
+                .aggregate(stages)
+                .with_options(options)
+                .session(&mut session)
+                .batch()
+                .await?
         } else {
             let mut options = FindOptions::builder()
                 .projection(find.projection)
@@ -178,15 +228,23 @@ impl Collection {
                 .build();
             options.hint = reading.hint.clone();
             if let Some(range) = find.range {
-                (options.min, options.max) = (Some(doc! { "_id": range.start }), Some(doc! { "_id": range.end }));
-                (options.hint, options.sort) = (Some(Hint::Keys(doc! { "_id": 1 })), Some(doc! { "_id": 1 }));
+                (options.min, options.max) = (
+                    Some(doc! { "_id": range.start }),
+                    Some(doc! { "_id": range.end }),
+                );
+                (options.hint, options.sort) =
+                    (Some(Hint::Keys(doc! { "_id": 1 })), Some(doc! { "_id": 1 }));
             }
             let filter = all_of([reading.query.clone(), find.filter]);
             if let Some(uuid) = &reading.pinned_to {
                 // The driver's `find` has no way to say these.
-                let mut command = doc! { "find": &self.name, "filter": filter, "collectionUUID": uuid };
+                let mut command =
+                    doc! { "find": &self.name, "filter": filter, "collectionUUID": uuid };
                 command.extend(find.after.map(|time| {
-                    ("readConcern".to_owned(), doc! { "level": "majority", "afterClusterTime": time }.into())
+                    (
+                        "readConcern".to_owned(),
+                        doc! { "level": "majority", "afterClusterTime": time }.into(),
+                    )
                 }));
                 let parts = [
                     ("projection", options.projection),
@@ -194,27 +252,56 @@ impl Collection {
                     ("min", options.min.clone()),
                     ("max", options.max),
                 ];
-                command.extend(parts.into_iter().filter_map(|(key, part)| Some((key.to_owned(), part?.into()))));
-                command.extend(options.min.map(|_| ("hint".to_owned(), doc! { "_id": 1 }.into())));
-                command.extend(batch_size.map(|size| ("batchSize".to_owned(), i64::from(size).into())));
-                let command = self.database.run_cursor_command(command).selection_criteria(selection(&self.database));
+                command.extend(
+                    parts
+                        .into_iter()
+                        .filter_map(|(key, part)| Some((key.to_owned(), part?.into()))),
+                );
+                command.extend(
+                    options
+                        .min
+                        .map(|_| ("hint".to_owned(), doc! { "_id": 1 }.into())),
+                );
+                command.extend(
+                    batch_size.map(|size| ("batchSize".to_owned(), i64::from(size).into())),
+                );
+                let command = self
+                    .database
+                    .run_cursor_command(command)
+                    .selection_criteria(selection(&self.database));
                 command
                     .optional(batch_size, |command, size| command.batch_size(size))
                     .session(&mut session)
                     .batch()
                     .await?
             } else {
-                collection.find(filter).with_options(options).session(&mut session).batch().await?
+                collection
+                    .find(filter)
+                    .with_options(options)
+                    .session(&mut session)
+                    .batch()
+                    .await?
             }
         };
-        let (admin, refresh) = (client.database("admin"), doc! { "refreshSessions": [session.id()] });
+        let (admin, refresh) = (
+            client.database("admin"),
+            doc! { "refreshSessions": [session.id()] },
+        );
         let keep_alive = SpawnedTask::spawn(async move {
             loop {
                 tokio::time::sleep(KEEP_ALIVE).await;
-                admin.run_command(refresh.clone()).selection_criteria(selection(&admin)).await.ok();
+                admin
+                    .run_command(refresh.clone())
+                    .selection_criteria(selection(&admin))
+                    .await
+                    .ok();
             }
         });
-        Ok(Open { cursor, session, _keep_alive: keep_alive })
+        Ok(Open {
+            cursor,
+            session,
+            _keep_alive: keep_alive,
+        })
     }
 }
 
@@ -228,13 +315,13 @@ impl Reader {
             };
             (self.open, self.failures) = (None, self.failures + 1);
             if let Some(Delivered::Unordered) = self.delivered {
-                return Err(Error::new(ErrorKind::Interrupted, error)
-                    .advise("A scan in _id order could have resumed; set the parallelism option to get one"));
+                return Err(Error::new(ErrorKind::Interrupted, error).advise(
+                    "A scan in _id order could have resumed; set the parallelism option to get one",
+                ));
             }
             if self.failures >= MAX_ATTEMPTS {
-                return Err(
-                    Error::new(ErrorKind::Connection, error).advise(format!("Gave up after {MAX_ATTEMPTS} attempts"))
-                );
+                return Err(Error::new(ErrorKind::Connection, error)
+                    .advise(format!("Gave up after {MAX_ATTEMPTS} attempts")));
             }
             pause_after(self.failures).await;
         }
@@ -252,11 +339,14 @@ impl Reader {
                 closed.insert(open)
             }
         };
-        let Some(reply) = open.cursor.stream(&mut open.session).try_next().await? else { return Ok(None) };
+        let Some(reply) = open.cursor.stream(&mut open.session).try_next().await? else {
+            return Ok(None);
+        };
         let mut batch = body_of(&bytes_of(reply))?;
         // A range includes its start, which was delivered before the failure.
         if let (true, Some(Delivered::UpTo(kind, bytes))) = (reopened, &self.delivered) {
-            batch = batch.filter(|document| document.get("_id") != Some(Value { kind: *kind, bytes }))?;
+            batch = batch
+                .filter(|document| document.get("_id") != Some(Value { kind: *kind, bytes }))?;
         }
         self.note_position(&batch)?;
         Ok(Some(batch))
@@ -264,14 +354,17 @@ impl Reader {
 
     fn note_position(&mut self, batch: &Batch) -> Result<()> {
         let mut documents = batch.documents()?;
-        let Some(mut last) = documents.next()? else { return Ok(()) };
+        let Some(mut last) = documents.next()? else {
+            return Ok(());
+        };
         (self.failures, self.delivered) = (0, Some(Delivered::Unordered));
         if let Some(range) = &mut self.find.range {
             while let Some(document) = documents.next()? {
                 last = document;
             }
             if let (Some(id), Ok(start)) = (last.get("_id"), field_of(last, "_id")) {
-                (self.delivered, range.start) = (Some(Delivered::UpTo(id.kind, id.bytes.to_vec())), start);
+                (self.delivered, range.start) =
+                    (Some(Delivered::UpTo(id.kind, id.bytes.to_vec())), start);
             }
         }
         Ok(())
@@ -296,8 +389,12 @@ pub(super) fn bytes_of(reply: RawBatch) -> Bytes {
 /// The array of documents in a reply.
 pub(super) fn body_of(reply: &Bytes) -> Result<Batch> {
     let cursor = Value::document(reply).get("cursor");
-    let body = cursor.and_then(|cursor| cursor.get("firstBatch").or_else(|| cursor.get("nextBatch")));
+    let body =
+        cursor.and_then(|cursor| cursor.get("firstBatch").or_else(|| cursor.get("nextBatch")));
     Ok(Batch::Array(
-        reply.slice_ref(body.ok_or_else(|| Error::new(ErrorKind::Server, "the server's reply has no batch"))?.bytes),
+        reply.slice_ref(
+            body.ok_or_else(|| Error::new(ErrorKind::Server, "the server's reply has no batch"))?
+                .bytes,
+        ),
     ))
 }

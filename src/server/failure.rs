@@ -43,7 +43,11 @@ pub(super) fn is_unauthorized(error: &DriverError) -> bool {
 
 pub(super) fn command_failure(code: i32, name: &str, message: &str) -> Error {
     let transient = TRANSIENT.iter().any(|(transient, _)| *transient == code);
-    let kind = if transient { ErrorKind::Interrupted } else { ErrorKind::Server };
+    let kind = if transient {
+        ErrorKind::Interrupted
+    } else {
+        ErrorKind::Server
+    };
     let error = Error::new(kind, format!("the server says {name}: {message}"));
     match code {
         UNAUTHORIZED if ["insert:", "update:", "delete:", "create:"].iter().any(|verb| message.contains(verb)) => {
@@ -64,7 +68,9 @@ pub(super) fn pause_after(failures: u32) -> tokio::time::Sleep {
 }
 
 /// For a request that can be repeated without harm.
-pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
+    request: impl Fn() -> F,
+) -> Result<T> {
     for failures in 1..MAX_ATTEMPTS {
         match request().await {
             Err(error) if error.is_transient() => pause_after(failures).await,
@@ -78,17 +84,24 @@ impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         let connection = |message: String| Self::new(ErrorKind::Connection, message);
         match &*error.kind {
-            DriverKind::Command(command) => command_failure(command.code, &command.code_name, &command.message),
-            DriverKind::Authentication { message, .. } => connection(format!("the login was refused: {message}"))
-                .advise("Check the user, the password and authSource"),
-            DriverKind::DnsResolve { message, .. } => connection(format!("the DNS lookup failed: {message}")),
+            DriverKind::Command(command) => {
+                command_failure(command.code, &command.code_name, &command.message)
+            }
+            DriverKind::Authentication { message, .. } => {
+                connection(format!("the login was refused: {message}"))
+                    .advise("Check the user, the password and authSource")
+            }
+            DriverKind::DnsResolve { message, .. } => {
+                connection(format!("the DNS lookup failed: {message}"))
+            }
             DriverKind::InvalidTlsConfig { message, .. } => {
                 connection(format!("the TLS settings cannot be used: {message}"))
             }
             DriverKind::ServerSelection { message, .. } => connection(unreachable(message)),
-            lost @ (DriverKind::Io(_) | DriverKind::ConnectionPoolCleared { .. }) => {
-                Self::new(ErrorKind::Interrupted, format!("the connection was lost: {lost}"))
-            }
+            lost @ (DriverKind::Io(_) | DriverKind::ConnectionPoolCleared { .. }) => Self::new(
+                ErrorKind::Interrupted,
+                format!("the connection was lost: {lost}"),
+            ),
             other => Self::new(ErrorKind::Server, other),
         }
     }
@@ -96,7 +109,10 @@ impl From<DriverError> for Error {
 
 /// The driver gives the cause only as text, inside its description of the topology.
 fn unreachable(topology: &str) -> String {
-    let cause = topology.split("Error: Kind: ").nth(1).and_then(|rest| rest.split(", labels:").next());
+    let cause = topology
+        .split("Error: Kind: ")
+        .nth(1)
+        .and_then(|rest| rest.split(", labels:").next());
     let Some(cause) = cause else {
         return match topology.contains("Type: Unknown") {
             true => {

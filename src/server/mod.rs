@@ -40,7 +40,9 @@ pub(crate) fn is_uri(text: &str) -> bool {
 
 /// `text`, or the value that `env:VARIABLE` stands for.
 pub(crate) fn expand(text: &str) -> Result<String> {
-    let Some(variable) = text.strip_prefix("env:") else { return Ok(text.trim().to_owned()) };
+    let Some(variable) = text.strip_prefix("env:") else {
+        return Ok(text.trim().to_owned());
+    };
     let value = std::env::var(variable)
         .map_err(|_| Error::invalid(format!("the environment variable {variable} is not set")))?;
     Ok(value.trim().to_owned())
@@ -66,32 +68,53 @@ impl Server {
             let cause = if shown == uri {
                 cause.kind.to_string()
             } else {
-                "check its options, and percent-encode any : / ? # [ ] @ % in the password".to_owned()
+                "check its options, and percent-encode any : / ? # [ ] @ % in the password"
+                    .to_owned()
             };
             Error::invalid(format!("the URI {shown} is not valid: {cause}"))
         })?;
         let shown = redact_location(uri);
         let name = (shown == uri && parsed.credential.is_none()).then(|| shown.clone());
-        Ok(Self { client: Arc::default(), uri: Some(Arc::new(parsed)), shown, name, fault: None })
+        Ok(Self {
+            client: Arc::default(),
+            uri: Some(Arc::new(parsed)),
+            shown,
+            name,
+            fault: None,
+        })
     }
 
     /// A URI, or `env:VARIABLE`.
     pub fn from_text(text: &str) -> Result<Self> {
         match (expand(text)?, text.strip_prefix("env:")) {
             (uri, _) if is_uri(&uri) => Self::from_uri(&uri),
-            (_, Some(variable)) => {
-                Err(Error::invalid(format!("{variable} does not hold a URI that starts with mongodb://")))
-            }
-            _ => Err(Error::invalid("expected a URI that starts with mongodb:// or mongodb+srv://, or env:VARIABLE")),
+            (_, Some(variable)) => Err(Error::invalid(format!(
+                "{variable} does not hold a URI that starts with mongodb://"
+            ))),
+            _ => Err(Error::invalid(
+                "expected a URI that starts with mongodb:// or mongodb+srv://, or env:VARIABLE",
+            )),
         }
     }
 
     pub fn from_client(client: Client) -> Self {
-        Self { client: Arc::new(client.into()), uri: None, shown: "the server".to_owned(), name: None, fault: None }
+        Self {
+            client: Arc::new(client.into()),
+            uri: None,
+            shown: "the server".to_owned(),
+            name: None,
+            fault: None,
+        }
     }
 
     pub fn unknown(fault: Error) -> Self {
-        Self { client: Arc::default(), uri: None, shown: "the server".to_owned(), name: None, fault: Some(fault) }
+        Self {
+            client: Arc::default(),
+            uri: None,
+            shown: "the server".to_owned(),
+            name: None,
+            fault: Some(fault),
+        }
     }
 
     /// The database that the URI names.
@@ -107,13 +130,19 @@ impl Server {
             return Err(fault.clone());
         }
         let connect = || async {
-            let mut options = ClientOptions::parse(self.uri.as_deref().cloned().unwrap_or_default()).await?;
+            let mut options =
+                ClientOptions::parse(self.uri.as_deref().cloned().unwrap_or_default()).await?;
             options.app_name.get_or_insert_with(|| APP_NAME.to_owned());
-            options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
+            options
+                .server_selection_timeout
+                .get_or_insert(SERVER_SELECTION_TIMEOUT);
             options.max_connecting.get_or_insert(MAX_CONNECTING);
             Client::with_options(options)
         };
-        self.client.get_or_try_init(connect).await.map_err(|cause| self.failure(cause))
+        self.client
+            .get_or_try_init(connect)
+            .await
+            .map_err(|cause| self.failure(cause))
     }
 
     fn failure(&self, cause: mongodb::error::Error) -> Error {
@@ -134,7 +163,12 @@ impl Server {
             .selection_criteria(selection(&admin))
             .await
             .map_err(|cause| self.failure(cause))?;
-        Ok(names(reply.get_array("databases")?.iter().filter_map(Bson::as_document)))
+        Ok(names(
+            reply
+                .get_array("databases")?
+                .iter()
+                .filter_map(Bson::as_document),
+        ))
     }
 
     /// The collections and views that the user may read, without the server's own.
@@ -143,7 +177,12 @@ impl Server {
             self.client().await?.database(database),
             doc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true },
         );
-        Ok(names(listing(&database, command).await.map_err(|cause| self.failure(cause))?.iter()))
+        Ok(names(
+            listing(&database, command)
+                .await
+                .map_err(|cause| self.failure(cause))?
+                .iter(),
+        ))
     }
 
     /// Waits for the cursors of dropped scans to be closed. A client that the caller gave is left to the caller.
@@ -151,7 +190,9 @@ impl Server {
     /// One that is only dropped ends its sessions on a task, which can panic if the runtime stops meanwhile.
     pub async fn close(&self) {
         if let (Some(client), Some(_)) = (self.client.get(), &self.uri) {
-            tokio::time::timeout(Duration::from_secs(2), client.clone().shutdown()).await.ok();
+            tokio::time::timeout(Duration::from_secs(2), client.clone().shutdown())
+                .await
+                .ok();
         }
     }
 }

@@ -30,15 +30,37 @@ const MAX_SAMPLES: usize = 200_000;
 
 impl Collection {
     /// Reads all that `find` matches, in no set order. Also gives the number of cursors.
-    pub async fn scan(&self, mut find: Find, must_resume: bool) -> Result<(BoxStream<'static, Result<Batch>>, usize)> {
+    pub async fn scan(
+        &self,
+        mut find: Find,
+        must_resume: bool,
+    ) -> Result<(BoxStream<'static, Result<Batch>>, usize)> {
         let bytes = self.bytes.unwrap_or(0);
         let slow = bytes >= WORTH_SPLITTING_BYTES && self.round_trip >= SLOW_LINK;
         if bytes >= WORTH_SPLITTING_BYTES && find.projection.is_none() {
-            let share = if slow { SLOW_LINK_REPLY_BYTES } else { FAST_LINK_REPLY_BYTES } as f64 / bytes as f64;
-            let fitting = self.documents.map(|documents| (share * documents as f64).ceil().max(1.0) as u32);
-            find.batch_size = fitting.map(|rows| if rows > BATCH_ROWS { rows - rows % BATCH_ROWS } else { rows });
+            let share = if slow {
+                SLOW_LINK_REPLY_BYTES
+            } else {
+                FAST_LINK_REPLY_BYTES
+            } as f64
+                / bytes as f64;
+            let fitting = self
+                .documents
+                .map(|documents| (share * documents as f64).ceil().max(1.0) as u32);
+            find.batch_size = fitting.map(|rows| {
+                if rows > BATCH_ROWS {
+                    rows - rows % BATCH_ROWS
+                } else {
+                    rows
+                }
+            });
         }
-        if let Some(range) = self.reading.share.as_ref().and_then(|share| share.range.clone()) {
+        if let Some(range) = self
+            .reading
+            .share
+            .as_ref()
+            .and_then(|share| share.range.clone())
+        {
             return Ok((self.read_range(find, range), 1));
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -53,7 +75,15 @@ impl Collection {
         }
         let ranges = self.ranges(cursors).await;
         let cursors = ranges.len();
-        Ok((stream::select_all(ranges.into_iter().map(|range| self.read_range(find.clone(), range))).boxed(), cursors))
+        Ok((
+            stream::select_all(
+                ranges
+                    .into_iter()
+                    .map(|range| self.read_range(find.clone(), range)),
+            )
+            .boxed(),
+            cursors,
+        ))
     }
 
     pub async fn suits_ranges(&self, filter: &Document) -> bool {
@@ -68,7 +98,12 @@ impl Collection {
                 ..find.clone()
             })
         });
-        self.read(Find { range: Some(range), ..find }).chain(stream::iter(greatest).flatten()).boxed()
+        self.read(Find {
+            range: Some(range),
+            ..find
+        })
+        .chain(stream::iter(greatest).flatten())
+        .boxed()
     }
 
     /// Ranges force the `_id` index on the server, which must not displace a better one.
@@ -78,8 +113,18 @@ impl Collection {
             return false;
         }
         let explain = doc! { "explain": { "find": &self.name, "filter": filter }, "verbosity": "queryPlanner" };
-        let reply = self.database.run_command(explain).selection_criteria(selection(&self.database)).await;
-        let plan = reply.ok().and_then(|reply| reply.get_document("queryPlanner").ok()?.get("winningPlan").cloned());
+        let reply = self
+            .database
+            .run_command(explain)
+            .selection_criteria(selection(&self.database))
+            .await;
+        let plan = reply.ok().and_then(|reply| {
+            reply
+                .get_document("queryPlanner")
+                .ok()?
+                .get("winningPlan")
+                .cloned()
+        });
         !plan.is_some_and(|plan| has_collection_scan(&plan))
     }
 
@@ -92,23 +137,39 @@ impl Collection {
             doc! { "$sort": { "_id": 1 } },
         ];
         let mut ids = if count > 1 {
-            self.through(pipeline).values_of("_id", Find::in_one_reply()).await.unwrap_or_default()
+            self.through(pipeline)
+                .values_of("_id", Find::in_one_reply())
+                .await
+                .unwrap_or_default()
         } else {
             Vec::new()
         };
         ids.retain(|id| !matches!(id, Bson::MinKey | Bson::MaxKey));
-        let points: Vec<_> = ids.iter().step_by(ids.len().div_ceil(count).max(1)).skip(1).cloned().collect();
-        let (starts, ends) =
-            ([Bson::MinKey].into_iter().chain(points.clone()), points.into_iter().chain([Bson::MaxKey]));
-        starts.zip(ends).map(|(start, end)| IdRange { start, end }).collect()
+        let points: Vec<_> = ids
+            .iter()
+            .step_by(ids.len().div_ceil(count).max(1))
+            .skip(1)
+            .cloned()
+            .collect();
+        let (starts, ends) = (
+            [Bson::MinKey].into_iter().chain(points.clone()),
+            points.into_iter().chain([Bson::MaxKey]),
+        );
+        starts
+            .zip(ends)
+            .map(|(start, end)| IdRange { start, end })
+            .collect()
     }
 }
 
 fn has_collection_scan(plan: &Bson) -> bool {
     match plan {
-        Bson::Document(stage) if stage.get_str("stage").is_ok_and(|name| name == "COLLSCAN") => true,
+        Bson::Document(stage) if stage.get_str("stage").is_ok_and(|name| name == "COLLSCAN") => {
+            true
+        }
         Bson::Document(stage) => stage.iter().any(|(key, inner)| {
-            !matches!(key.as_str(), "rejectedPlans" | "filter" | "parsedQuery") && has_collection_scan(inner)
+            !matches!(key.as_str(), "rejectedPlans" | "filter" | "parsedQuery")
+                && has_collection_scan(inner)
         }),
         Bson::Array(stages) => stages.iter().any(has_collection_scan),
         _ => false,

@@ -42,7 +42,10 @@ pub(crate) struct Refusal {
 }
 
 /// Cuts documents into the runs that fit one request.
-pub(crate) fn requests<'a, 'd>(mut documents: &'a [Value<'d>], most: usize) -> impl Iterator<Item = &'a [Value<'d>]> {
+pub(crate) fn requests<'a, 'd>(
+    mut documents: &'a [Value<'d>],
+    most: usize,
+) -> impl Iterator<Item = &'a [Value<'d>]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fits = |document: &&Value<'_>| {
@@ -54,28 +57,57 @@ pub(crate) fn requests<'a, 'd>(mut documents: &'a [Value<'d>], most: usize) -> i
 }
 
 impl Server {
-    pub async fn destination(&self, database: &str, name: &str, options: Document) -> Result<Destination> {
+    pub async fn destination(
+        &self,
+        database: &str,
+        name: &str,
+        options: Document,
+    ) -> Result<Destination> {
         let (database, mut defaults) = (self.client().await?.database(database), Document::new());
         if let Some(concern) = database.write_concern() {
             defaults.insert("writeConcern", bson::serialize_to_document(concern)?);
         }
         defaults.extend(options);
-        Ok(Destination { database, name: name.to_owned(), options: defaults })
+        Ok(Destination {
+            database,
+            name: name.to_owned(),
+            options: defaults,
+        })
     }
 }
 
 impl Destination {
     /// Inserts in order, up to the first refusal. The driver sends it again after an election, and it counts once.
     pub async fn insert_once(&self, documents: &[Value<'_>]) -> Result<Reply> {
-        let raw =
-            documents.iter().map(|document| RawDocument::from_bytes(document.bytes)).collect::<Result<Vec<_>, _>>()?;
-        let Err(error) = self.database.collection::<&RawDocument>(&self.name).insert_many(raw).await else {
-            return Ok(Reply { written: documents.len() as u64, ..Reply::default() });
+        let raw = documents
+            .iter()
+            .map(|document| RawDocument::from_bytes(document.bytes))
+            .collect::<Result<Vec<_>, _>>()?;
+        let Err(error) = self
+            .database
+            .collection::<&RawDocument>(&self.name)
+            .insert_many(raw)
+            .await
+        else {
+            return Ok(Reply {
+                written: documents.len() as u64,
+                ..Reply::default()
+            });
         };
         match &*error.kind {
-            DriverKind::InsertMany(failure) if let Some([first, ..]) = failure.write_errors.as_deref() => {
-                let refusal = Refusal { index: first.index, code: first.code, message: first.message.clone() };
-                Ok(Reply { written: first.index as u64, replaced: 0, refusals: vec![refusal] })
+            DriverKind::InsertMany(failure)
+                if let Some([first, ..]) = failure.write_errors.as_deref() =>
+            {
+                let refusal = Refusal {
+                    index: first.index,
+                    code: first.code,
+                    message: first.message.clone(),
+                };
+                Ok(Reply {
+                    written: first.index as u64,
+                    replaced: 0,
+                    refusals: vec![refusal],
+                })
             }
             _ => Err(error.into()),
         }
@@ -106,7 +138,14 @@ impl Destination {
             }
             write::close_document(out, filter);
             write::element(out, b"u", document);
-            write::element(out, b"upsert", Value { kind: Kind::Boolean, bytes: &[1] });
+            write::element(
+                out,
+                b"upsert",
+                Value {
+                    kind: Kind::Boolean,
+                    bytes: &[1],
+                },
+            );
             write::close_document(out, start);
             Ok(())
         };
@@ -115,10 +154,15 @@ impl Destination {
 
     pub async fn delete(&self, ids: Vec<Bson>) -> Result<Reply> {
         let statement = doc! { "q": { "_id": { "$in": ids } }, "limit": 0 }.to_vec()?;
-        self.send("delete", "deletes", &[Value::document(&statement)], |statement, out| {
-            out.extend_from_slice(statement.bytes);
-            Ok(())
-        })
+        self.send(
+            "delete",
+            "deletes",
+            &[Value::document(&statement)],
+            |statement, out| {
+                out.extend_from_slice(statement.bytes);
+                Ok(())
+            },
+        )
         .await
     }
 
@@ -133,7 +177,12 @@ impl Destination {
         command.extend(self.options.clone());
         let mut out = command.to_vec()?;
         out.pop();
-        out.reserve(documents.iter().map(|document| document.bytes.len() + 8).sum());
+        out.reserve(
+            documents
+                .iter()
+                .map(|document| document.bytes.len() + 8)
+                .sum(),
+        );
         let tag = write::key(&mut out, list.as_bytes());
         write::set_kind(&mut out, tag, Kind::Array);
         let start = write::open(&mut out);
@@ -145,12 +194,25 @@ impl Destination {
         write::close_document(&mut out, start);
         write::close_document(&mut out, 0);
 
-        let reply = self.database.run_raw_command(RawDocumentBuf::from_bytes(out)?).await?;
+        let reply = self
+            .database
+            .run_raw_command(RawDocumentBuf::from_bytes(out)?)
+            .await?;
         check_write_concern(&reply)?;
-        let (written, inserted) =
-            (reply.get("n").and_then(whole_number).unwrap_or(0), reply.get_array("upserted").map_or(0, Vec::len));
-        let replaced = if verb == "update" { written.saturating_sub(inserted as u64) } else { 0 };
-        Ok(Reply { written, replaced, refusals: refusals(&reply) })
+        let (written, inserted) = (
+            reply.get("n").and_then(whole_number).unwrap_or(0),
+            reply.get_array("upserted").map_or(0, Vec::len),
+        );
+        let replaced = if verb == "update" {
+            written.saturating_sub(inserted as u64)
+        } else {
+            0
+        };
+        Ok(Reply {
+            written,
+            replaced,
+            refusals: refusals(&reply),
+        })
     }
 }
 
@@ -160,7 +222,13 @@ pub(crate) fn refusals(reply: &Document) -> Vec<Refusal> {
         code: error.get_i32("code").unwrap_or(0),
         message: error.get_str("errmsg").unwrap_or_default().to_owned(),
     };
-    reply.get_array("writeErrors").into_iter().flatten().filter_map(Bson::as_document).map(refusal).collect()
+    reply
+        .get_array("writeErrors")
+        .into_iter()
+        .flatten()
+        .filter_map(Bson::as_document)
+        .map(refusal)
+        .collect()
 }
 
 impl Refusal {
@@ -178,14 +246,22 @@ impl Refusal {
 
 /// The driver leaves this in the reply of a bare command.
 pub(super) fn check_write_concern(reply: &Document) -> Result<()> {
-    let Ok(error) = reply.get_document("writeConcernError") else { return Ok(()) };
+    let Ok(error) = reply.get_document("writeConcernError") else {
+        return Ok(());
+    };
     let text = |key| error.get_str(key).unwrap_or_default();
-    Err(command_failure(error.get_i32("code").unwrap_or(0), text("codeName"), text("errmsg")))
+    Err(command_failure(
+        error.get_i32("code").unwrap_or(0),
+        text("codeName"),
+        text("errmsg"),
+    ))
 }
 
 /// A top-level name that starts with `$` can be inserted, but in a replacement it is an operator or an error.
 pub(crate) fn can_replace(document: Value<'_>) -> bool {
-    let Ok(mut elements) = document.elements() else { return true };
+    let Ok(mut elements) = document.elements() else {
+        return true;
+    };
     std::iter::from_fn(|| elements.next().ok()?).all(|(key, _)| !key.bytes.starts_with(b"$"))
 }
 

@@ -49,12 +49,18 @@ pub struct SessionBuilder {
 impl SessionBuilder {
     /// The source whose collections are tables: a MongoDB URI, a `mongodump` folder, or `env:VARIABLE` holding either.
     pub fn source(self, source: impl Into<String>) -> Self {
-        Self { source: Some(Given::Text(source.into())), ..self }
+        Self {
+            source: Some(Given::Text(source.into())),
+            ..self
+        }
     }
 
     /// The same, with a client of your own.
     pub fn client(self, client: Client) -> Self {
-        Self { source: Some(Given::Client(client)), ..self }
+        Self {
+            source: Some(Given::Client(client)),
+            ..self
+        }
     }
 
     /// A further source, whose tables are `name.database.collection`. The name also serves as a LOCATION.
@@ -77,46 +83,74 @@ impl SessionBuilder {
 
     /// The zone of timestamps and dates, where a table does not name its own. UTC by default.
     pub fn timezone(self, zone: impl Into<String>) -> Self {
-        Self { timezone: Some(zone.into()), ..self }
+        Self {
+            timezone: Some(zone.into()),
+            ..self
+        }
     }
 
     /// The memory that sorts, joins and aggregates may use before they spill to disk.
     pub fn memory_limit(self, bytes: usize) -> Self {
-        Self { memory_limit: Some(bytes), ..self }
+        Self {
+            memory_limit: Some(bytes),
+            ..self
+        }
     }
 
     /// Builds on a context of your own, whose tables, functions and object stores stay.
     ///
     /// The context is changed: names match as typed, and its types and literals follow this crate's rules.
     pub fn context(self, context: SessionContext) -> Self {
-        Self { context: Some(context), ..self }
+        Self {
+            context: Some(context),
+            ..self
+        }
     }
 
     /// Has queries and exports run by a cluster. There, the main source is each process's `$MONGODB_URI`.
     pub fn cluster(self, cluster: Arc<dyn Cluster>) -> Self {
-        Self { cluster: Some(cluster), ..self }
+        Self {
+            cluster: Some(cluster),
+            ..self
+        }
     }
 
     /// Checks the settings. No server is contacted until a statement needs it.
     pub async fn build(self) -> Result<Session> {
         let context = match self.context {
             Some(context) => context,
-            None => SessionContext::new_with_config_rt(SessionConfig::new(), runtime().build_arc()?),
+            None => {
+                SessionContext::new_with_config_rt(SessionConfig::new(), runtime().build_arc()?)
+            }
         };
         let (params, factory) = (Arc::new(self.params), MongoTableFactory::new());
-        let zone =
-            self.timezone.as_deref().map_or_else(|| session_zone(context.state().config_options()), Zone::new)?;
+        let zone = self
+            .timezone
+            .as_deref()
+            .map_or_else(|| session_zone(context.state().config_options()), Zone::new)?;
         *context.state_ref().write() = configure(context.state(), &zone, self.memory_limit)?;
         if let Some(cluster) = self.cluster {
-            context.state_ref().write().config_mut().set_extension(Arc::new(Remote(cluster)));
+            context
+                .state_ref()
+                .write()
+                .config_mut()
+                .set_extension(Arc::new(Remote(cluster)));
         }
         crate::register(&context, factory.clone())?;
 
         let resolve = async |given: &Given| match given {
-            Given::Client(client) => Result::<_>::Ok(Origin::Server(Server::from_client(client.clone()))),
-            Given::Text(text) => match factory.sources.resolve(text, &context.runtime_env()).await? {
+            Given::Client(client) => {
+                Result::<_>::Ok(Origin::Server(Server::from_client(client.clone())))
+            }
+            Given::Text(text) => match factory
+                .sources
+                .resolve(text, &context.runtime_env())
+                .await?
+            {
                 Origin::File(file) => {
-                    refuse!("the source {file} is one file; give its folder, or name it in the query: FROM '{file}'")
+                    refuse!(
+                        "the source {file} is one file; give its folder, or name it in the query: FROM '{file}'"
+                    )
                 }
                 origin => Ok(origin),
             },
@@ -129,11 +163,17 @@ impl SessionBuilder {
         for (name, given) in &self.named {
             if context.catalog(name).is_some()
                 || name.is_empty()
-                || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
+                || !name
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
             {
-                refuse!("a source's name must be new, and made of letters, digits, _ and -; give it as NAME=URI");
+                refuse!(
+                    "a source's name must be new, and made of letters, digits, _ and -; give it as NAME=URI"
+                );
             }
-            let origin = resolve(given).await.map_err(|error| error.at(format!("the source {name}")))?;
+            let origin = resolve(given)
+                .await
+                .map_err(|error| error.at(format!("the source {name}")))?;
             factory.sources.name(name, origin.clone());
             let catalog = Arc::new(MongoCatalog::of(origin.called(name), zone.clone()));
             context.register_catalog(name, catalog.clone());
@@ -143,7 +183,15 @@ impl SessionBuilder {
             Given::Text(text) if redact_location(&text) == text => text,
             _ => MAIN_SOURCE.to_owned(),
         });
-        Ok(Session { context, sources: factory.sources, main, catalogs, params, location, writes: Arc::default() })
+        Ok(Session {
+            context,
+            sources: factory.sources,
+            main,
+            catalogs,
+            params,
+            location,
+            writes: Arc::default(),
+        })
     }
 }
 
@@ -151,12 +199,21 @@ fn runtime() -> RuntimeEnvBuilder {
     // A cached listing would hide the files that another process has written since.
     let runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
     #[cfg(feature = "cloud")]
-    let runtime = runtime.with_object_store_registry(Arc::new(super::stores::CloudStores::default()));
+    let runtime =
+        runtime.with_object_store_registry(Arc::new(super::stores::CloudStores::default()));
     runtime
 }
 
-fn configure(state: SessionState, zone: &Zone, memory_limit: Option<usize>) -> Result<SessionState> {
-    let mut config = state.config().clone().with_option_extension(Settings::default()).with_information_schema(true);
+fn configure(
+    state: SessionState,
+    zone: &Zone,
+    memory_limit: Option<usize>,
+) -> Result<SessionState> {
+    let mut config = state
+        .config()
+        .clone()
+        .with_option_extension(Settings::default())
+        .with_information_schema(true);
     let options = config.options_mut();
     options.catalog.create_default_catalog_and_schema = false;
     options.catalog.newlines_in_values = true;
@@ -164,7 +221,9 @@ fn configure(state: SessionState, zone: &Zone, memory_limit: Option<usize>) -> R
     options.explain.physical_plan_only = true;
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.map_string_types_to_utf8view = false;
-    options.optimizer.hash_join_inlist_pushdown_max_distinct_values = MAX_JOIN_KEYS;
+    options
+        .optimizer
+        .hash_join_inlist_pushdown_max_distinct_values = MAX_JOIN_KEYS;
     options.optimizer.hash_join_inlist_pushdown_max_size = 8 << 20;
 
     let mut runtime = state.runtime_env().clone();
@@ -173,14 +232,21 @@ fn configure(state: SessionState, zone: &Zone, memory_limit: Option<usize>) -> R
             .with_memory_pool(Arc::new(FairSpillPool::new(bytes)))
             .build_arc()?;
         // Each partition of a sort sets 10 MB aside by default, which a small limit does not have.
-        options.execution.sort_spill_reservation_bytes =
-            options.execution.sort_spill_reservation_bytes.min(bytes / 8 / options.execution.target_partitions.max(1));
+        options.execution.sort_spill_reservation_bytes = options
+            .execution
+            .sort_spill_reservation_bytes
+            .min(bytes / 8 / options.execution.target_partitions.max(1));
     }
     let mut rules: Vec<_> = state.physical_optimizers().to_vec();
     let guarded = Arc::new(GuardedProjections::default());
-    rules.iter_mut().filter(|rule| rule.name() == guarded.name()).for_each(|rule| *rule = guarded.clone());
+    rules
+        .iter_mut()
+        .filter(|rule| rule.name() == guarded.name())
+        .for_each(|rule| *rule = guarded.clone());
     rules.insert(0, Arc::new(file_sizes::FileSizes));
-    let parquet = Arc::new(ParquetFactory(state.table_factories().get("PARQUET").cloned()));
+    let parquet = Arc::new(ParquetFactory(
+        state.table_factories().get("PARQUET").cloned(),
+    ));
     let mut state = SessionStateBuilder::new_from_existing(state)
         .with_config(config)
         .with_runtime_env(runtime)
@@ -207,23 +273,49 @@ fn install_default_schema(
 ) -> Result<Option<Arc<MongoCatalog>>> {
     let names = context.state().config_options().catalog.clone();
     let Some(existing) = context.catalog(&names.default_catalog) else {
-        refuse!("the context has no default catalog {}", names.default_catalog)
+        refuse!(
+            "the context has no default catalog {}",
+            names.default_catalog
+        )
     };
-    let declared = existing.schema(&names.default_schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
-    let declared: Arc<dyn SchemaProvider> = Arc::new(WithFiles { declared, state: context.state_weak_ref() });
+    let declared = existing
+        .schema(&names.default_schema)
+        .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+    let declared: Arc<dyn SchemaProvider> = Arc::new(WithFiles {
+        declared,
+        state: context.state_weak_ref(),
+    });
     let Some(origin) = source else {
-        return Ok(existing.register_schema(&names.default_schema, declared).map(|_| None)?);
+        return Ok(existing
+            .register_schema(&names.default_schema, declared)
+            .map(|_| None)?);
     };
 
     let database = origin.default_database();
     let catalog = Arc::new(MongoCatalog::of(origin, zone.clone()));
-    for name in existing.schema_names().iter().filter(|name| **name != names.default_schema) {
-        existing.schema(name).map(|schema| catalog.register_schema(name, schema)).transpose()?;
+    for name in existing
+        .schema_names()
+        .iter()
+        .filter(|name| **name != names.default_schema)
+    {
+        existing
+            .schema(name)
+            .map(|schema| catalog.register_schema(name, schema))
+            .transpose()?;
     }
     match database {
         Some(database) => {
-            catalog.register_schema(&database, Arc::new(catalog.database(&database, Some(declared))))?;
-            context.state_ref().write().config_mut().options_mut().catalog.default_schema = database;
+            catalog.register_schema(
+                &database,
+                Arc::new(catalog.database(&database, Some(declared))),
+            )?;
+            context
+                .state_ref()
+                .write()
+                .config_mut()
+                .options_mut()
+                .catalog
+                .default_schema = database;
         }
         None => _ = catalog.register_schema(&names.default_schema, declared)?,
     }

@@ -48,7 +48,9 @@ pub(super) async fn run_remotely(
     plan: &LogicalPlan,
     state: &SessionState,
 ) -> Result<Option<SendableRecordBatchStream>> {
-    let Some(remote) = state.config().get_extension::<Remote>() else { return Ok(None) };
+    let Some(remote) = state.config().get_extension::<Remote>() else {
+        return Ok(None);
+    };
     let rows = remote.0.run(plan, state, None).await?;
     let mut reads_mongodb = false;
     plan.apply_with_subqueries(|node| {
@@ -68,12 +70,23 @@ pub(super) async fn stage_remotely(
     state: &SessionState,
     writer: PartWriter,
 ) -> Result<Option<Input>> {
-    let Some(remote) = state.config().get_extension::<Remote>() else { return Ok(None) };
-    let Some(mut receipts) = remote.0.run(plan, state, Some(writer)).await? else { return Ok(None) };
+    let Some(remote) = state.config().get_extension::<Remote>() else {
+        return Ok(None);
+    };
+    let Some(mut receipts) = remote.0.run(plan, state, Some(writer)).await? else {
+        return Ok(None);
+    };
     let mut parts = Vec::new();
     while let Some(batch) = receipts.try_next().await? {
-        let receipts = batch.columns().first().and_then(|column| column.as_binary_opt::<i32>());
-        for receipt in receipts.ok_or_else(|| Error::invalid("the cluster gave no receipts"))?.iter().flatten() {
+        let receipts = batch
+            .columns()
+            .first()
+            .and_then(|column| column.as_binary_opt::<i32>());
+        for receipt in receipts
+            .ok_or_else(|| Error::invalid("the cluster gave no receipts"))?
+            .iter()
+            .flatten()
+        {
             parts.push(wire::decode(receipt)?);
         }
     }
@@ -99,13 +112,22 @@ impl Session {
     /// What another process needs to make `function` again. `None` if any session has it under its name.
     pub fn function_to_bytes(function: &ScalarUDF) -> Result<Option<Vec<u8>>> {
         let described = if let Some(convert) = function.inner().downcast_ref::<Convert>() {
-            Function::Convert { field: wire::from_value(&convert.field, None)?, zone: convert.zone.to_string() }
+            Function::Convert {
+                field: wire::from_value(&convert.field, None)?,
+                zone: convert.zone.to_string(),
+            }
         } else if function.inner().is::<ObjectIdTime>()
-            && let DataType::Timestamp(TimeUnit::Millisecond, Some(zone)) = function.return_type(&[DataType::Utf8])?
+            && let DataType::Timestamp(TimeUnit::Millisecond, Some(zone)) =
+                function.return_type(&[DataType::Utf8])?
         {
-            Function::ObjectIdTime { zone: zone.to_string() }
+            Function::ObjectIdTime {
+                zone: zone.to_string(),
+            }
         } else if let Some(ToTimestamp { zone, .. }) = function.inner().downcast_ref() {
-            Function::ToTimestamp { name: function.name().to_owned(), zone: zone.to_string() }
+            Function::ToTimestamp {
+                name: function.name().to_owned(),
+                zone: zone.to_string(),
+            }
         } else {
             return Ok(None);
         };
@@ -119,9 +141,10 @@ impl Session {
                 Convert::new(&wire::to_value(&field).ok()?.0, &Zone::new(&zone).ok()?).into()
             }
             Function::ObjectIdTime { zone } => ObjectIdTime::new(&Zone::new(&zone).ok()?).into(),
-            Function::ToTimestamp { name, zone } => {
-                ToTimestamp::family(&Zone::new(&zone).ok()?).into_iter().find(|member| member.name() == name)?.into()
-            }
+            Function::ToTimestamp { name, zone } => ToTimestamp::family(&Zone::new(&zone).ok()?)
+                .into_iter()
+                .find(|member| member.name() == name)?
+                .into(),
         })
     }
 }
@@ -129,14 +152,20 @@ impl Session {
 impl Error {
     /// Its message, followed by a form of it that survives being quoted and escaped on its way to another process.
     pub fn to_marked_text(&self) -> String {
-        let hex: String = wire::encode(self).unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex: String = wire::encode(self)
+            .unwrap_or_default()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         format!("{self} [{ERROR_MARK}{hex}]")
     }
 
     /// The error of [`to_marked_text`](Self::to_marked_text), if `text` holds one.
     pub fn from_marked_text(text: &str) -> Option<Self> {
         let (hex, _) = text.rsplit_once(ERROR_MARK)?.1.split_once(']')?;
-        let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
+        let bytes = (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
         wire::decode(&bytes.collect::<Option<Vec<_>>>()?).ok()
     }
 }

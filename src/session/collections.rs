@@ -31,17 +31,30 @@ impl Session {
             check_named(&query.body)?;
         }
         let is_decimal = |name: &String| {
-            table.columns().iter().any(|column| column.field.name() == name && column.field.data_type().is_decimal())
+            table
+                .columns()
+                .iter()
+                .any(|column| column.field.name() == name && column.field.data_type().is_decimal())
         };
-        keep_all_digits(&mut query, |position| listed.get(position).is_some_and(is_decimal));
+        keep_all_digits(&mut query, |position| {
+            listed.get(position).is_some_and(is_decimal)
+        });
         if !listed.is_empty() {
             name_repeats(&mut query.body);
         }
         let rows = self.plan_query(&query, state).await?;
         let sources = rows.schema().fields().to_vec();
-        let names = if listed.is_empty() { sources.iter().map(|field| field.name().clone()).collect() } else { listed };
+        let names = if listed.is_empty() {
+            sources.iter().map(|field| field.name().clone()).collect()
+        } else {
+            listed
+        };
         if names.len() != sources.len() {
-            refuse!("the query gives {} columns, and the list has {}", sources.len(), names.len());
+            refuse!(
+                "the query gives {} columns, and the list has {}",
+                sources.len(),
+                names.len()
+            );
         }
         let mut seen = std::collections::HashSet::new();
         if let Some(repeated) = names.iter().find(|name| !seen.insert(*name)) {
@@ -50,7 +63,14 @@ impl Session {
         let column = |(name, source): (String, &FieldRef)| {
             Column::named(Arc::new(source.as_ref().clone().with_name(name)), true)
         };
-        insert_rows(table, names.into_iter().zip(&sources).map(column).collect(), sources, &rows, state).await
+        insert_rows(
+            table,
+            names.into_iter().zip(&sources).map(column).collect(),
+            sources,
+            &rows,
+            state,
+        )
+        .await
     }
 }
 
@@ -58,7 +78,9 @@ impl Session {
 fn check_named(body: &SetExpr) -> Result<()> {
     match body {
         SetExpr::Values(_) => {
-            refuse!("a collection's fields have no order; name them, as in INSERT INTO c (a, b) VALUES ...")
+            refuse!(
+                "a collection's fields have no order; name them, as in INSERT INTO c (a, b) VALUES ..."
+            )
         }
         SetExpr::SetOperation { left, .. } => check_named(left),
         SetExpr::Query(inner) => check_named(&inner.body),
@@ -67,14 +89,17 @@ fn check_named(body: &SetExpr) -> Result<()> {
             // `o.amount` is a column, and `address.city` a member.
             SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts))
                 if parts.len() == 2
-                    && select
-                        .from
-                        .iter()
-                        .any(|from| from.to_string().split([' ', '.']).any(|word| word == parts[0].to_string())) =>
+                    && select.from.iter().any(|from| {
+                        from.to_string()
+                            .split([' ', '.'])
+                            .any(|word| word == parts[0].to_string())
+                    }) =>
             {
                 Ok(())
             }
-            SelectItem::UnnamedExpr(expr) => refuse!("{expr} needs a name for its field; give it one with AS"),
+            SelectItem::UnnamedExpr(expr) => {
+                refuse!("{expr} needs a name for its field; give it one with AS")
+            }
             _ => Ok(()),
         }),
         _ => Ok(()),
@@ -88,7 +113,20 @@ pub(super) async fn insert_rows(
     rows: &LogicalPlan,
     state: &SessionState,
 ) -> Result<()> {
-    let input = Arc::new(CoalescePartitionsExec::new(state.create_physical_plan(rows).await?));
-    collect(table.plan_insert(input, columns, sources, &Progress::of(state.config())).await?, state.task_ctx()).await?;
-    state.config().get_extension::<Ledgers>().unwrap_or_default().close().await
+    let input = Arc::new(CoalescePartitionsExec::new(
+        state.create_physical_plan(rows).await?,
+    ));
+    collect(
+        table
+            .plan_insert(input, columns, sources, &Progress::of(state.config()))
+            .await?,
+        state.task_ctx(),
+    )
+    .await?;
+    state
+        .config()
+        .get_extension::<Ledgers>()
+        .unwrap_or_default()
+        .close()
+        .await
 }

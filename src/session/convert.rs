@@ -27,7 +27,11 @@ pub(super) struct Convert {
 impl Convert {
     /// A `field` of the type Null takes nothing but NULL.
     pub fn new(field: &FieldRef, zone: &Zone) -> Self {
-        Self { signature: Signature::any(1, Volatility::Immutable), field: field.clone(), zone: zone.name.clone() }
+        Self {
+            signature: Signature::any(1, Volatility::Immutable),
+            field: field.clone(),
+            zone: zone.name.clone(),
+        }
     }
 
     pub fn call(value: Expr, field: &FieldRef, zone: &Zone) -> Expr {
@@ -45,7 +49,11 @@ impl ScalarUDFImpl for Convert {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(if self.field.data_type().is_null() { DataType::Boolean } else { self.field.data_type().clone() })
+        Ok(if self.field.data_type().is_null() {
+            DataType::Boolean
+        } else {
+            self.field.data_type().clone()
+        })
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -56,7 +64,10 @@ impl ScalarUDFImpl for Convert {
             return match (0..values.len()).find(|row| values.is_valid(*row)) {
                 Some(row) => misfit(format!(
                     "{name} holds {}, and the target has no place for it; add the column {name} STRING, or write SELECT * EXCEPT ({name})",
-                    crate::error::excerpt(&ScalarValue::try_from_array(&values, row)?.to_string(), 80)
+                    crate::error::excerpt(
+                        &ScalarValue::try_from_array(&values, row)?.to_string(),
+                        80
+                    )
                 )),
                 None => Ok(ColumnarValue::Scalar(ScalarValue::Boolean(None))),
             };
@@ -64,9 +75,18 @@ impl ScalarUDFImpl for Convert {
         if !self.field.is_nullable() && values.logical_null_count() > 0 {
             return misfit(format!("{name} is NOT NULL, and the query gives it a NULL"));
         }
-        let converted = convert(&values, &self.field, &Rules { zone: Zone::new(&self.zone)?, ..Rules::default() });
+        let converted = convert(
+            &values,
+            &self.field,
+            &Rules {
+                zone: Zone::new(&self.zone)?,
+                ..Rules::default()
+            },
+        );
         Ok(ColumnarValue::Array(converted.map_err(|error| {
-            error.at("INSERT").advise("INSERT converts only without loss; anything else needs an explicit CAST")
+            error
+                .at("INSERT")
+                .advise("INSERT converts only without loss; anything else needs an explicit CAST")
         })?))
     }
 }
@@ -84,7 +104,10 @@ pub(super) fn evaluate(expr: Expr, state: &SessionState) -> Result<ScalarValue> 
         &RecordBatchOptions::new().with_row_count(Some(1)),
     )?;
     ScalarValue::try_from_array(
-        &state.create_physical_expr(expr, &DFSchema::empty())?.evaluate(&one_row)?.into_array(1)?,
+        &state
+            .create_physical_expr(expr, &DFSchema::empty())?
+            .evaluate(&one_row)?
+            .into_array(1)?,
         0,
     )
 }

@@ -28,12 +28,18 @@ impl PhysicalOptimizerRule for FileSizes {
         true
     }
 
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let estimate = |node: Arc<dyn ExecutionPlan>| {
             let files = node
                 .downcast_ref::<DataSourceExec>()
                 .and_then(|scan| scan.data_source().downcast_ref::<FileScanConfig>());
-            let Some(files) = files.filter(|files| files.statistics().num_rows == Precision::Absent) else {
+            let Some(files) =
+                files.filter(|files| files.statistics().num_rows == Precision::Absent)
+            else {
                 return Ok(Transformed::no(node));
             };
             let bytes = files
@@ -43,11 +49,14 @@ impl PhysicalOptimizerRule for FileSizes {
                 .map(|file| file.object_meta.size as usize)
                 .sum::<usize>();
             let mut statistics = files.statistics();
-            statistics.num_rows =
-                Precision::Inexact(bytes.div_ceil(BYTES_PER_VALUE * files.file_schema().fields().len().max(1)));
+            statistics.num_rows = Precision::Inexact(
+                bytes.div_ceil(BYTES_PER_VALUE * files.file_schema().fields().len().max(1)),
+            );
             statistics.total_byte_size = Precision::Inexact(bytes);
             Ok(Transformed::yes(DataSourceExec::from_data_source(
-                FileScanConfigBuilder::from(files.clone()).with_statistics(statistics).build(),
+                FileScanConfigBuilder::from(files.clone())
+                    .with_statistics(statistics)
+                    .build(),
             ) as _))
         };
         plan.transform_up(estimate).data()

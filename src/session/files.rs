@@ -10,7 +10,9 @@ use datafusion::common::Result;
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::listing::{
+    ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
+};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, TableType};
 use datafusion::physical_plan::execute_stream;
@@ -28,7 +30,9 @@ const EXTENSIONS: [&str; 6] = ["parquet", "csv", "tsv", "arrow", "gz", "zst"];
 const CSV_INFERENCE_ROWS: usize = 100_000;
 
 fn extension(name: &str) -> String {
-    name.rsplit_once('.').map_or("", |(_, extension)| extension).to_lowercase()
+    name.rsplit_once('.')
+        .map_or("", |(_, extension)| extension)
+        .to_lowercase()
 }
 
 pub(super) fn looks_like_a_path(name: &str) -> bool {
@@ -63,12 +67,18 @@ impl SchemaProvider for WithFiles {
             .upgrade()
             .filter(|_| declared.is_none() && looks_like_a_path(name))
             .map(|state| state.read().clone());
-        let Some(state) = state else { return Ok(declared) };
+        let Some(state) = state else {
+            return Ok(declared);
+        };
         match file_table(&state, name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            table => {
-                Ok(Some(table.map_err(|error| if error.to_string().contains(name) { error } else { error.at(name) })?))
-            }
+            table => Ok(Some(table.map_err(|error| {
+                if error.to_string().contains(name) {
+                    error
+                } else {
+                    error.at(name)
+                }
+            })?)),
         }
     }
 
@@ -76,7 +86,11 @@ impl SchemaProvider for WithFiles {
         self.declared.table_type(name).await
     }
 
-    fn register_table(&self, name: String, table: Arc<dyn TableProvider>) -> Result<Option<Arc<dyn TableProvider>>> {
+    fn register_table(
+        &self,
+        name: String,
+        table: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
         self.declared.register_table(name, table)
     }
 
@@ -92,7 +106,9 @@ impl SchemaProvider for WithFiles {
 async fn file_table(state: &SessionState, path: &str) -> crate::Result<Arc<dyn TableProvider>> {
     let location = Location::parse(path, state.runtime_env())?;
     if is_folder(path, &location) {
-        return Ok(Arc::new(ParquetTable::new(state, location, &Fields::empty(), &[]).await?));
+        return Ok(Arc::new(
+            ParquetTable::new(state, location, &Fields::empty(), &[]).await?,
+        ));
     }
     if is_dump_name(path) && !path.contains(['*', '?']) {
         let mut builder = MongoTable::dump(path)
@@ -103,10 +119,21 @@ async fn file_table(state: &SessionState, path: &str) -> crate::Result<Arc<dyn T
         return Ok(Arc::new(builder.build().await?));
     }
     // A file that exists is never a pattern, whatever brackets its name has.
-    let exact =
-        location.local.as_ref().filter(|path| path.is_file()).and_then(|path| url::Url::from_file_path(path).ok());
-    let url = exact.map_or_else(|| ListingTableUrl::parse(path), |url| ListingTableUrl::try_new(url, None))?;
-    let first = async { url.list_all_files(state, &*location.store, "").await?.try_next().await };
+    let exact = location
+        .local
+        .as_ref()
+        .filter(|path| path.is_file())
+        .and_then(|path| url::Url::from_file_path(path).ok());
+    let url = exact.map_or_else(
+        || ListingTableUrl::parse(path),
+        |url| ListingTableUrl::try_new(url, None),
+    )?;
+    let first = async {
+        url.list_all_files(state, &*location.store, "")
+            .await?
+            .try_next()
+            .await
+    };
     let first = match first.await {
         Ok(Some(first)) => first,
         Err(cause) if !matches!(&cause, datafusion::error::DataFusionError::ObjectStore(cause) if matches!(**cause, object_store::Error::NotFound { .. })) =>
@@ -142,7 +169,9 @@ async fn file_table(state: &SessionState, path: &str) -> crate::Result<Arc<dyn T
     let options = ListingOptions::new(format).with_file_extension("");
     let table = |schema| {
         ListingTable::try_new(
-            ListingTableConfig::new(url.clone()).with_listing_options(options.clone()).with_schema(schema),
+            ListingTableConfig::new(url.clone())
+                .with_listing_options(options.clone())
+                .with_schema(schema),
         )
     };
     let mut schema = options.infer_schema(state, &url).await?;
@@ -156,17 +185,30 @@ async fn file_table(state: &SessionState, path: &str) -> crate::Result<Arc<dyn T
 
 fn retype(schema: &Schema, as_text: impl Fn(usize) -> bool) -> SchemaRef {
     let fields = schema.fields().iter().enumerate().map(|(at, field)| {
-        if as_text(at) { Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8)) } else { field.clone() }
+        if as_text(at) {
+            Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8))
+        } else {
+            field.clone()
+        }
     });
     Arc::new(Schema::new(fields.collect::<Fields>()))
 }
 
 /// Arrow reads the postcode `00123` as 123, and a 17-digit amount as a double. Such a column stays text.
-async fn keep_codes_as_text(state: &SessionState, as_text: &ListingTable, schema: &Schema) -> Result<SchemaRef> {
-    let numeric: Vec<_> = (0..schema.fields().len()).filter(|at| schema.field(*at).data_type().is_numeric()).collect();
+async fn keep_codes_as_text(
+    state: &SessionState,
+    as_text: &ListingTable,
+    schema: &Schema,
+) -> Result<SchemaRef> {
+    let numeric: Vec<_> = (0..schema.fields().len())
+        .filter(|at| schema.field(*at).data_type().is_numeric())
+        .collect();
     let mut lossy = vec![false; schema.fields().len()];
     if !numeric.is_empty() {
-        let mut batches = execute_stream(as_text.scan(state, Some(&numeric), &[], None).await?, state.task_ctx())?;
+        let mut batches = execute_stream(
+            as_text.scan(state, Some(&numeric), &[], None).await?,
+            state.task_ctx(),
+        )?;
         while let Some(batch) = batches.try_next().await? {
             for (at, values) in numeric.iter().zip(batch.columns()) {
                 let float = schema.field(*at).data_type().is_floating();
@@ -190,23 +232,40 @@ pub(super) const COMPRESSION_KEY: &str = "write.compression";
 
 #[async_trait]
 impl TableProviderFactory for ParquetFactory {
-    async fn create(&self, state: &dyn Session, command: &CreateExternalTable) -> Result<Arc<dyn TableProvider>> {
+    async fn create(
+        &self,
+        state: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>> {
         let text = command.locations.first().map_or("", String::as_str);
         let location = Location::parse(text, state.runtime_env())?;
-        let folder =
-            command.locations.len() == 1 && (is_folder(text, &location) || !command.table_partition_cols.is_empty());
+        let folder = command.locations.len() == 1
+            && (is_folder(text, &location) || !command.table_partition_cols.is_empty());
         if let Some(factory) = self.0.as_ref().filter(|_| !folder) {
             return factory.create(state, command).await;
         }
-        let partitioned_by: Vec<_> =
-            command.table_partition_cols.iter().map(|name| super::copy::unquoted(name)).collect();
-        let mut table = ParquetTable::new(state, location, command.schema.fields(), &partitioned_by).await?;
-        let options = command
-            .options
+        let partitioned_by: Vec<_> = command
+            .table_partition_cols
             .iter()
-            .map(|(key, value)| (if key == COMPRESSION_KEY { "compression" } else { key }, value.clone()));
+            .map(|name| super::copy::unquoted(name))
+            .collect();
+        let mut table =
+            ParquetTable::new(state, location, command.schema.fields(), &partitioned_by).await?;
+        let options = command.options.iter().map(|(key, value)| {
+            (
+                if key == COMPRESSION_KEY {
+                    "compression"
+                } else {
+                    key
+                },
+                value.clone(),
+            )
+        });
         for (key, value) in normalise_options(options, &WRITE_OPTIONS)? {
-            table.options.set(&key, &value).map_err(|error| error.at(format!("the option {key}")))?;
+            table
+                .options
+                .set(&key, &value)
+                .map_err(|error| error.at(format!("the option {key}")))?;
         }
         table.definition = command.definition.clone();
         Ok(Arc::new(table))

@@ -10,7 +10,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use datafusion::sql::sqlparser::ast::{self, AlterTableOperation, BinaryOperator, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::ast::{
+    self, AlterTableOperation, BinaryOperator, SelectItem, SetExpr,
+};
 
 use super::Session;
 use super::collections::insert_rows;
@@ -35,7 +37,11 @@ impl Session {
     }
 
     /// A partition is there once it has files, so this only checks that it could be.
-    pub(super) async fn add_partitions(&self, alter: &ast::AlterTable, state: &SessionState) -> Result<()> {
+    pub(super) async fn add_partitions(
+        &self,
+        alter: &ast::AlterTable,
+        state: &SessionState,
+    ) -> Result<()> {
         let table = self.target(&alter.name).await?;
         for operation in &alter.operations {
             let (AlterTableOperation::AddPartitions { new_partitions, .. }, Some(table)) =
@@ -68,10 +74,15 @@ impl Session {
             insert.ignore,
             insert.replace_into,
         ) else {
-            refuse!("INSERT takes a table, an optional column list and PARTITION, and a query or VALUES");
+            refuse!(
+                "INSERT takes a table, an optional column list and PARTITION, and a query or VALUES"
+            );
         };
         let table = self.target(name).await?;
-        let (parquet, collection) = (table.downcast_ref::<ParquetTable>(), table.downcast_ref::<MongoTable>());
+        let (parquet, collection) = (
+            table.downcast_ref::<ParquetTable>(),
+            table.downcast_ref::<MongoTable>(),
+        );
         if collection.is_some() && insert.overwrite {
             refuse!("{NO_OVERWRITE}");
         }
@@ -81,9 +92,17 @@ impl Session {
             state,
         )?;
         let is_fixed = |field: &FieldRef| {
-            partitioned_by.iter().any(|column| column.fixed.is_some() && column.field.name() == field.name())
+            partitioned_by
+                .iter()
+                .any(|column| column.fixed.is_some() && column.field.name() == field.name())
         };
-        let targets: Vec<_> = table.schema().fields().iter().filter(|field| !is_fixed(field)).cloned().collect();
+        let targets: Vec<_> = table
+            .schema()
+            .fields()
+            .iter()
+            .filter(|field| !is_fixed(field))
+            .cloned()
+            .collect();
 
         let mut listed: Vec<_> = insert
             .columns
@@ -92,23 +111,34 @@ impl Session {
             .chain(&insert.after_columns)
             .map(|name| name.value.clone())
             .collect();
-        if let Some(collection) = collection.filter(|collection| collection.has_inferred_columns()) {
-            return self.insert_by_name(collection, listed, (**query).clone(), state).await;
+        if let Some(collection) = collection.filter(|collection| collection.has_inferred_columns())
+        {
+            return self
+                .insert_by_name(collection, listed, (**query).clone(), state)
+                .await;
         }
         // Hive leaves dynamic partition columns out of the list, and takes them from the end of the query.
-        let unlisted = partitioned_by
-            .iter()
-            .filter(|column| column.fixed.is_none() && !listed.is_empty() && !listed.contains(column.field.name()));
-        listed.extend(unlisted.map(|column| column.field.name().clone()).collect::<Vec<_>>());
-        if let Some(unknown) = listed
-            .iter()
-            .enumerate()
-            .find(|(at, name)| listed[..*at].contains(name) || targets.iter().all(|field| field.name() != *name))
-        {
+        let unlisted = partitioned_by.iter().filter(|column| {
+            column.fixed.is_none() && !listed.is_empty() && !listed.contains(column.field.name())
+        });
+        listed.extend(
+            unlisted
+                .map(|column| column.field.name().clone())
+                .collect::<Vec<_>>(),
+        );
+        if let Some(unknown) = listed.iter().enumerate().find(|(at, name)| {
+            listed[..*at].contains(name) || targets.iter().all(|field| field.name() != *name)
+        }) {
             refuse!(
                 "{name} has no column {} left to fill{}",
                 unknown.1,
-                suggestion(unknown.1, targets.iter().map(|field| field.name()).filter(|name| !listed.contains(name)))
+                suggestion(
+                    unknown.1,
+                    targets
+                        .iter()
+                        .map(|field| field.name())
+                        .filter(|name| !listed.contains(name))
+                )
             );
         }
         if listed.is_empty() {
@@ -117,10 +147,14 @@ impl Session {
 
         let mut query = query.clone();
         let zone = session_zone(state.config_options())?;
-        let filled: Vec<_> =
-            listed.iter().filter_map(|name| targets.iter().find(|field| field.name() == name)).collect();
+        let filled: Vec<_> = listed
+            .iter()
+            .filter_map(|name| targets.iter().find(|field| field.name() == name))
+            .collect();
         keep_all_digits(&mut query, |position| {
-            filled.get(position).is_some_and(|field| field.data_type().is_decimal() || field.data_type().is_string())
+            filled.get(position).is_some_and(|field| {
+                field.data_type().is_decimal() || field.data_type().is_string()
+            })
         });
         name_repeats(&mut query.body);
         let mut rows = match &*query.body {
@@ -149,23 +183,47 @@ impl Session {
             ),
         };
         let given_for = |field: &FieldRef| names.iter().position(|name| name == field.name());
-        let sources =
-            targets.iter().map(|field| given_for(field).map_or(field, |at| rows.schema().field(at)).clone()).collect();
+        let sources = targets
+            .iter()
+            .map(|field| {
+                given_for(field)
+                    .map_or(field, |at| rows.schema().field(at))
+                    .clone()
+            })
+            .collect();
         let values = targets.iter().enumerate().map(|(position, field)| {
             let value = given_for(field).map(|at| Expr::Column(given[at].clone()));
-            let value =
-                value.or_else(|| table.get_column_default(field.name()).cloned()).unwrap_or(lit(ScalarValue::Null));
+            let value = value
+                .or_else(|| table.get_column_default(field.name()).cloned())
+                .unwrap_or(lit(ScalarValue::Null));
             // A type that was only inferred from the documents so far does not bind new ones.
-            let as_it_is = collection.is_some_and(|collection| collection.columns()[position].inferred);
-            if as_it_is { value } else { Convert::call(value, field, &zone) }.alias(field.name())
+            let as_it_is =
+                collection.is_some_and(|collection| collection.columns()[position].inferred);
+            if as_it_is {
+                value
+            } else {
+                Convert::call(value, field, &zone)
+            }
+            .alias(field.name())
         });
         let rows = LogicalPlanBuilder::from(rows).project(values)?.build()?;
 
         if let Some(collection) = collection {
-            return insert_rows(collection, collection.columns().to_vec(), sources, &rows, state).await;
+            return insert_rows(
+                collection,
+                collection.columns().to_vec(),
+                sources,
+                &rows,
+                state,
+            )
+            .await;
         }
         let Some(parquet) = parquet else {
-            let operation = if insert.overwrite { InsertOp::Overwrite } else { InsertOp::Append };
+            let operation = if insert.overwrite {
+                InsertOp::Overwrite
+            } else {
+                InsertOp::Append
+            };
             return run_to_end(
                 LogicalPlanBuilder::insert_into(
                     rows,
@@ -178,9 +236,16 @@ impl Session {
             )
             .await;
         };
-        let mode = if insert.overwrite { Mode::Overwrite } else { Mode::Append };
+        let mode = if insert.overwrite {
+            Mode::Overwrite
+        } else {
+            Mode::Append
+        };
         self.write(
-            Export { partitioned_by, ..Export::new(parquet.root().clone(), mode, parquet.options.clone()) },
+            Export {
+                partitioned_by,
+                ..Export::new(parquet.root().clone(), mode, parquet.options.clone())
+            },
             rows,
             state,
         )
@@ -189,19 +254,39 @@ impl Session {
 }
 
 /// Converts each value by itself. DataFusion would first give a column's rows one type, and make 7 of '007' beside a 2.
-fn plan_values(values: &ast::Values, fields: &[&FieldRef], zone: &Zone, state: &SessionState) -> Result<LogicalPlan> {
+fn plan_values(
+    values: &ast::Values,
+    fields: &[&FieldRef],
+    zone: &Zone,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
     let row = |row: &[ast::Expr]| {
         row.iter()
             .zip(fields)
             .map(|(value, field)| constant(value, field, zone, state).map(lit))
             .collect::<Result<Vec<_>>>()
     };
-    Ok(LogicalPlanBuilder::values(values.rows.iter().map(|values| row(values)).collect::<Result<_>>()?)?.build()?)
+    Ok(LogicalPlanBuilder::values(
+        values
+            .rows
+            .iter()
+            .map(|values| row(values))
+            .collect::<Result<_>>()?,
+    )?
+    .build()?)
 }
 
-fn constant(value: &ast::Expr, field: &FieldRef, zone: &Zone, state: &SessionState) -> Result<ScalarValue> {
+fn constant(
+    value: &ast::Expr,
+    field: &FieldRef,
+    zone: &Zone,
+    state: &SessionState,
+) -> Result<ScalarValue> {
     let value = state.create_logical_expr_from_sql_expr(
-        ast::ExprWithAlias { expr: value.clone(), alias: None },
+        ast::ExprWithAlias {
+            expr: value.clone(),
+            alias: None,
+        },
         &DFSchema::empty(),
     )?;
     Ok(evaluate(Convert::call(value, field, zone), state)?)
@@ -223,27 +308,40 @@ pub(super) fn name_repeats(body: &mut SetExpr) {
                 }
             }
         }
-        SetExpr::SetOperation { left, right, .. } => [left, right].into_iter().for_each(|side| name_repeats(side)),
+        SetExpr::SetOperation { left, right, .. } => [left, right]
+            .into_iter()
+            .for_each(|side| name_repeats(side)),
         _ => {}
     }
 }
 
 /// Reads `PARTITION (pt='20230202', region)`.
-fn partition_columns(fields: &[FieldRef], clause: &[ast::Expr], state: &SessionState) -> Result<Vec<PartitionColumn>> {
-    let mut columns: Vec<_> =
-        fields.iter().map(|field| PartitionColumn { field: field.clone(), fixed: None }).collect();
+fn partition_columns(
+    fields: &[FieldRef],
+    clause: &[ast::Expr],
+    state: &SessionState,
+) -> Result<Vec<PartitionColumn>> {
+    let mut columns: Vec<_> = fields
+        .iter()
+        .map(|field| PartitionColumn {
+            field: field.clone(),
+            fixed: None,
+        })
+        .collect();
     let zone = session_zone(state.config_options())?;
     for item in clause {
         let (name, value) = match item {
             ast::Expr::Identifier(name) => (&name.value, None),
-            ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right }
-                if let ast::Expr::Identifier(name) = &**left =>
-            {
-                (&name.value, Some(right))
-            }
+            ast::Expr::BinaryOp {
+                left,
+                op: BinaryOperator::Eq,
+                right,
+            } if let ast::Expr::Identifier(name) = &**left => (&name.value, Some(right)),
             other => refuse!("PARTITION takes name=value or a bare name, not {other}"),
         };
-        let Some(column) = columns.iter_mut().find(|column| column.field.name() == name && column.fixed.is_none())
+        let Some(column) = columns
+            .iter_mut()
+            .find(|column| column.field.name() == name && column.fixed.is_none())
         else {
             let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
             refuse!(

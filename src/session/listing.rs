@@ -17,12 +17,16 @@ fn reads_information_schema(plan: &LogicalPlan) -> bool {
 
 /// The text that `predicate` requires a column to equal.
 fn required(predicate: &Expr, column: &str) -> Option<String> {
-    split_conjunction(predicate).into_iter().find_map(|part| match part {
-        Expr::BinaryExpr(equal) if equal.op == Operator::Eq && equal.left.try_as_col()?.name == column => {
-            Some(equal.right.as_literal()?.try_as_str()??.to_owned())
-        }
-        _ => None,
-    })
+    split_conjunction(predicate)
+        .into_iter()
+        .find_map(|part| match part {
+            Expr::BinaryExpr(equal)
+                if equal.op == Operator::Eq && equal.left.try_as_col()?.name == column =>
+            {
+                Some(equal.right.as_literal()?.try_as_str()??.to_owned())
+            }
+            _ => None,
+        })
 }
 
 impl Session {
@@ -30,9 +34,10 @@ impl Session {
         let mut scans = Vec::new();
         plan.apply_with_subqueries(|node| {
             scans.push(match node {
-                LogicalPlan::Filter(filter) if reads_information_schema(&filter.input) => {
-                    (required(&filter.predicate, "table_schema"), required(&filter.predicate, "table_name"))
-                }
+                LogicalPlan::Filter(filter) if reads_information_schema(&filter.input) => (
+                    required(&filter.predicate, "table_schema"),
+                    required(&filter.predicate, "table_name"),
+                ),
                 _ if reads_information_schema(node) => (None, None),
                 _ => return Ok(TreeNodeRecursion::Continue),
             });
@@ -44,7 +49,9 @@ impl Session {
             _ => (None, None),
         };
         for catalog in &self.catalogs {
-            catalog.list(database.as_deref(), collection.as_deref()).await?;
+            catalog
+                .list(database.as_deref(), collection.as_deref())
+                .await?;
         }
         Ok(())
     }

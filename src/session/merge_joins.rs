@@ -24,7 +24,11 @@ impl PhysicalOptimizerRule for GuardedProjections {
         self.0.schema_check()
     }
 
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, options: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        options: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let filtered = |join: &SortMergeJoinExec| join.filter().is_some();
         if plan.exists(|node| Ok(node.downcast_ref().is_some_and(filtered)))? {
             return Ok(plan);

@@ -42,7 +42,8 @@ pub(crate) use self::warehouse::{Declared, folder_under};
 use crate::error::{Error, Result, refuse};
 pub use crate::export::parse_size;
 use crate::provider::{
-    MongoCatalog, MongoTable, Origin, Sources, TableBuilder, one_document, session_zone, source_variable,
+    MongoCatalog, MongoTable, Origin, Sources, TableBuilder, one_document, session_zone,
+    source_variable,
 };
 use crate::raw::Value;
 use crate::report::{Progress, Report};
@@ -104,7 +105,10 @@ impl Session {
     /// The same with further parameters, given as a document in Extended JSON. They keep their types: text stays
     /// text whatever it looks like.
     pub fn parse_with(&self, script: &str, params: &str) -> Result<Vec<Statement>> {
-        let (mut all, given) = ((*self.params).clone(), one_document(params, None)?.to_vec()?);
+        let (mut all, given) = (
+            (*self.params).clone(),
+            one_document(params, None)?.to_vec()?,
+        );
         let mut elements = Value::document(&given).elements()?;
         while let Some((name, value)) = elements.next()? {
             all.set_typed(&String::from_utf8_lossy(name.bytes), value)?;
@@ -114,9 +118,13 @@ impl Session {
 
     /// Starts a table over a collection of the main source, in its default database unless one is given.
     pub fn collection(&self, database: Option<&str>, name: &str) -> Result<TableBuilder> {
-        let Some(origin) = self.main.clone() else { refuse!("the session has no source") };
+        let Some(origin) = self.main.clone() else {
+            refuse!("the session has no source")
+        };
         let zone = session_zone(self.context.state().config_options())?;
-        Ok(TableBuilder::at(origin, database, Some(name))?.runtime(self.context.runtime_env()).timezone(&*zone.name))
+        Ok(TableBuilder::at(origin, database, Some(name))?
+            .runtime(self.context.runtime_env())
+            .timezone(&*zone.name))
     }
 
     /// The same as [`execute`](Self::execute), but no row is given before all are there. So a late value that does
@@ -126,13 +134,17 @@ impl Session {
         statement: &Statement,
         progress: &Progress,
     ) -> Result<Option<SendableRecordBatchStream>> {
-        self.execute_holding_back(statement, progress, usize::MAX).await
+        self.execute_holding_back(statement, progress, usize::MAX)
+            .await
     }
 
     /// The columns of a [query](Statement::is_query), which is planned and not run.
     pub async fn describe(&self, query: &Statement) -> Result<SchemaRef> {
         match query.is_query() {
-            true if let Some(rows) = self.execute_holding_back(query, &Progress::default(), 0).await? => {
+            true if let Some(rows) = self
+                .execute_holding_back(query, &Progress::default(), 0)
+                .await? =>
+            {
                 Ok(rows.schema())
             }
             _ => refuse!("only a query has columns"),
@@ -148,7 +160,8 @@ impl Session {
         let variable = source_variable(name);
         match self.sources.named(name) {
             Some(Origin::Server(server))
-                if crate::server::is_uri(&server.to_string()) && !server.to_string().contains("***") =>
+                if crate::server::is_uri(&server.to_string())
+                    && !server.to_string().contains("***") =>
             {
                 Some(server.to_string())
             }
@@ -165,10 +178,11 @@ impl Session {
             let progress = Progress::default();
             let rows = self.execute_whole(&statement, &progress).await?;
             outcome.schema = rows.as_ref().map(|rows| rows.schema());
-            outcome.batches = futures::stream::iter(rows.map(Ok::<_, datafusion::error::DataFusionError>))
-                .try_flatten()
-                .try_collect()
-                .await?;
+            outcome.batches =
+                futures::stream::iter(rows.map(Ok::<_, datafusion::error::DataFusionError>))
+                    .try_flatten()
+                    .try_collect()
+                    .await?;
             outcome.report = progress.report();
         }
         Ok(outcome)
@@ -182,24 +196,35 @@ impl Session {
         statement: &Statement,
         progress: &Progress,
     ) -> Result<Option<SendableRecordBatchStream>> {
-        self.execute_holding_back(statement, progress, HELD_BACK_BYTES).await
+        self.execute_holding_back(statement, progress, HELD_BACK_BYTES)
+            .await
     }
 
     /// A `CREATE EXTERNAL TABLE` statement that declares a collection as it is inferred, with comments on what was seen.
     pub async fn schema_ddl(&self, collection: &str) -> Result<String> {
-        let in_other_database =
-            collection.split_once('.').map(|(database, name)| TableReference::partial(database, name));
-        for name in [TableReference::bare(collection)].into_iter().chain(in_other_database) {
-            if let Some(table) =
-                self.table(&name).await?.as_deref().and_then(|table| table.downcast_ref::<MongoTable>())
+        let in_other_database = collection
+            .split_once('.')
+            .map(|(database, name)| TableReference::partial(database, name));
+        for name in [TableReference::bare(collection)]
+            .into_iter()
+            .chain(in_other_database)
+        {
+            if let Some(table) = self
+                .table(&name)
+                .await?
+                .as_deref()
+                .and_then(|table| table.downcast_ref::<MongoTable>())
             {
                 let stem = if table.source().to_string() == collection {
-                    std::path::Path::new(collection).file_prefix().and_then(|stem| stem.to_str())
+                    std::path::Path::new(collection)
+                        .file_prefix()
+                        .and_then(|stem| stem.to_str())
                 } else {
                     None
                 };
                 return Ok(table.to_ddl(
-                    stem.filter(|_| name.schema().is_none()).unwrap_or(name.table()),
+                    stem.filter(|_| name.schema().is_none())
+                        .unwrap_or(name.table()),
                     self.location.as_deref().unwrap_or_default(),
                 ));
             }
@@ -214,7 +239,10 @@ impl Session {
 
     /// The columns of a table or collection in the default database, or `None` if there is no such table.
     pub async fn table_schema(&self, name: &str) -> Result<Option<SchemaRef>> {
-        Ok(self.table(&TableReference::bare(name)).await?.map(|table| table.schema()))
+        Ok(self
+            .table(&TableReference::bare(name))
+            .await?
+            .map(|table| table.schema()))
     }
 
     /// Waits until every write has ended: a cancelled one removes its staged files, or finishes the commit that it began.
@@ -228,9 +256,14 @@ impl Session {
         self.sources.close().await;
     }
 
-    async fn table(&self, name: &TableReference) -> Result<Option<Arc<dyn datafusion::catalog::TableProvider>>> {
+    async fn table(
+        &self,
+        name: &TableReference,
+    ) -> Result<Option<Arc<dyn datafusion::catalog::TableProvider>>> {
         let state = self.context.state();
-        let Ok(schema) = state.schema_for_ref(name.clone()) else { return Ok(None) };
+        let Ok(schema) = state.schema_for_ref(name.clone()) else {
+            return Ok(None);
+        };
         Ok(schema.table(name.table()).await?)
     }
 
@@ -275,12 +308,17 @@ impl Session {
             }
             _ => format!(". There are {}", crate::error::excerpt(&names.join(", "), 200)),
         };
-        Error::new(crate::ErrorKind::NotFound, format!("there is no table or collection {name}{advice}"))
+        Error::new(
+            crate::ErrorKind::NotFound,
+            format!("there is no table or collection {name}{advice}"),
+        )
     }
 }
 
 impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Session").field("source", &self.location).finish_non_exhaustive()
+        f.debug_struct("Session")
+            .field("source", &self.location)
+            .finish_non_exhaustive()
     }
 }

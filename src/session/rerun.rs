@@ -50,7 +50,9 @@ impl Session {
             let mut state = self.context.state();
             state.config_mut().set_extension(Arc::new(progress.clone()));
             state.config_mut().set_extension(statement.params.clone());
-            state.config_mut().set_extension(Arc::new(Ledgers::default()));
+            state
+                .config_mut()
+                .set_extension(Arc::new(Ledgers::default()));
             if cures.restarts > 0 {
                 state.config_mut().set_extension(Arc::new(MustResume));
             }
@@ -70,7 +72,13 @@ impl Session {
     }
 
     /// Gives the error back if nothing can be done about it.
-    async fn cure(&self, error: Error, statement: &Statement, state: &SessionState, cures: &mut Cures) -> Result<()> {
+    async fn cure(
+        &self,
+        error: Error,
+        statement: &Statement,
+        state: &SessionState,
+        cures: &mut Cures,
+    ) -> Result<()> {
         let progress = Progress::of(state.config());
         match &error.curable {
             None if error.kind() == ErrorKind::Interrupted && cures.restarts < MAX_RESTARTS => {
@@ -89,7 +97,9 @@ impl Session {
                 );
                 Ok(())
             }
-            Some(Curable::Misfit(_) | Curable::Missing(_)) => self.reinfer(error, statement, state, cures).await,
+            Some(Curable::Misfit(_) | Curable::Missing(_)) => {
+                self.reinfer(error, statement, state, cures).await
+            }
             _ => Err(error),
         }
     }
@@ -101,14 +111,24 @@ impl Session {
         state: &SessionState,
         cures: &mut Cures,
     ) -> Result<()> {
-        let (progress, limit) = (Progress::of(state.config()), Settings::of(state.config_options()).reinfer_limit);
-        let missing = if let Some(Curable::Missing(name)) = &error.curable { Some(name.clone()) } else { None };
+        let (progress, limit) = (
+            Progress::of(state.config()),
+            Settings::of(state.config_options()).reinfer_limit,
+        );
+        let missing = if let Some(Curable::Missing(name)) = &error.curable {
+            Some(name.clone())
+        } else {
+            None
+        };
         let (tables, views) = self.tables_and_views(&statement.parsed, state).await?;
         // An earlier statement may already have inferred the table under a view again.
         let mut changed = !views.is_empty() && !std::mem::replace(&mut cures.remade_views, true);
         for name in tables {
             let provider = self.table(&name).await?;
-            let Some(table) = provider.as_deref().and_then(|table| table.downcast_ref::<MongoTable>()) else {
+            let Some(table) = provider
+                .as_deref()
+                .and_then(|table| table.downcast_ref::<MongoTable>())
+            else {
                 continue;
             };
             let concerned = match missing.as_deref() {
@@ -127,7 +147,9 @@ impl Session {
                     first_sentence(&error)
                 ));
             }
-            let Some(better) = table.inferred_from_all(missing.as_deref(), parse_size(&limit)?, &progress).await?
+            let Some(better) = table
+                .inferred_from_all(missing.as_deref(), parse_size(&limit)?, &progress)
+                .await?
             else {
                 progress.update(|report| report.notices.pop_if(|_| table.is_sampled()));
                 return Err(error.advise(format!(
@@ -159,10 +181,16 @@ impl Session {
 /// A message without its advice.
 fn first_sentence(error: &Error) -> String {
     let message = error.to_string();
-    let advice = [". The type was", ". Did you mean", ". The columns are", ". A scan in", ". Convert with"]
-        .iter()
-        .filter_map(|start| message.rfind(start))
-        .min();
+    let advice = [
+        ". The type was",
+        ". Did you mean",
+        ". The columns are",
+        ". A scan in",
+        ". Convert with",
+    ]
+    .iter()
+    .filter_map(|start| message.rfind(start))
+    .min();
     message[..advice.unwrap_or(message.len())].to_owned()
 }
 
@@ -177,13 +205,17 @@ async fn hold_back(
         if size >= bytes {
             break Some(rows);
         }
-        let Some(batch) = rows.try_next().await? else { break None };
+        let Some(batch) = rows.try_next().await? else {
+            break None;
+        };
         size = size.saturating_add(batch.get_array_memory_size());
         held.push(Ok(batch));
     };
     let rows = stream::iter(held).chain(stream::iter(rest).flatten());
     Ok(Box::pin(RecordBatchStreamAdapter::new(
         schema,
-        rows.inspect_ok(move |batch| progress.update(|report| report.rows_returned += batch.num_rows() as u64)),
+        rows.inspect_ok(move |batch| {
+            progress.update(|report| report.rows_returned += batch.num_rows() as u64)
+        }),
     )))
 }

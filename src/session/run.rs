@@ -38,7 +38,9 @@ impl Session {
             Parsed::CreateExternalTable(create) => plan_external_table(create, state).await?,
             Parsed::Explain(explain) if let Some(query) = source_of_write(&explain.statement) => {
                 if explain.options.analyze {
-                    refuse!("EXPLAIN ANALYZE would carry out the write; use it on the SELECT alone");
+                    refuse!(
+                        "EXPLAIN ANALYZE would carry out the write; use it on the SELECT alone"
+                    );
                 }
                 let mut explain = explain.clone();
                 *explain.statement = query;
@@ -46,16 +48,25 @@ impl Session {
             }
             Parsed::Statement(sql) => match &**sql {
                 Sql::Insert(insert) => return self.insert(insert, state).await.map(|()| None),
-                Sql::AlterTable(alter) => return self.add_partitions(alter, state).await.map(|()| None),
+                Sql::AlterTable(alter) => {
+                    return self.add_partitions(alter, state).await.map(|()| None);
+                }
                 Sql::CreateTable(create)
-                    if let Some(external) = in_warehouse(create, &Settings::of(state.config_options()).warehouse)? =>
+                    if let Some(external) =
+                        in_warehouse(create, &Settings::of(state.config_options()).warehouse)? =>
                 {
                     plan_external_table(&external, state).await?
                 }
-                Sql::CreateView(_) => return self.create_view(statement.parsed.clone(), state).await.map(|()| None),
+                Sql::CreateView(_) => {
+                    return self
+                        .create_view(statement.parsed.clone(), state)
+                        .await
+                        .map(|()| None);
+                }
                 Sql::ShowDatabases { .. } | Sql::ShowSchemas { .. } => {
                     let query = "SELECT DISTINCT table_catalog, table_schema FROM information_schema.tables WHERE table_schema <> 'information_schema' ORDER BY 1, 2";
-                    self.plan(state.sql_to_statement(query, &Default::default())?, state).await?
+                    self.plan(state.sql_to_statement(query, &Default::default())?, state)
+                        .await?
                 }
                 // DataFusion hands `WHERE false`, a subquery or a LIMIT to a table as no filter at all.
                 Sql::Delete(_) | Sql::Update(_) | Sql::Merge(_) | Sql::Truncate(_) => {
@@ -71,7 +82,9 @@ impl Session {
             LogicalPlan::Statement(PlanStatement::SetVariable(set))
                 if set.variable == "datafusion.execution.time_zone" =>
             {
-                refuse!("the time zone is fixed when the session starts; use --timezone, or a table's timezone option")
+                refuse!(
+                    "the time zone is fixed when the session starts; use --timezone, or a table's timezone option"
+                )
             }
             // MaxCompute's scripts start with these.
             LogicalPlan::Statement(PlanStatement::SetVariable(set))
@@ -82,62 +95,103 @@ impl Session {
             LogicalPlan::Ddl(DdlStatement::DropTable(drop))
                 if !drop.if_exists && !self.context.table_exist(drop.name.clone())? =>
             {
-                refuse!("{} is not a declared table; DROP TABLE never drops a collection or a file", drop.name)
+                refuse!(
+                    "{} is not a declared table; DROP TABLE never drops a collection or a file",
+                    drop.name
+                )
             }
             LogicalPlan::Statement(_)
-            | LogicalPlan::Ddl(DdlStatement::CreateFunction(_) | DdlStatement::DropFunction(_)) => self.context.clone(),
+            | LogicalPlan::Ddl(DdlStatement::CreateFunction(_) | DdlStatement::DropFunction(_)) => {
+                self.context.clone()
+            }
             // These share the catalog, and report to this statement's progress.
             _ => SessionContext::new_with_state(state.clone()),
         };
-        let plan = context.execute_logical_plan(plan).await?.into_unoptimized_plan();
+        let plan = context
+            .execute_logical_plan(plan)
+            .await?
+            .into_unoptimized_plan();
         if plan.schema().fields().is_empty() {
             return run_to_end(plan, state).await.map(|()| None);
         }
         start(plan, state.clone()).await.map(Some)
     }
 
-    pub(super) async fn plan(&self, statement: Parsed, state: &SessionState) -> Result<LogicalPlan> {
+    pub(super) async fn plan(
+        &self,
+        statement: Parsed,
+        state: &SessionState,
+    ) -> Result<LogicalPlan> {
         let names = state.resolve_table_references(&statement)?;
         // These go through information_schema too, but need no table that they do not name.
         let shows_no_listing = matches!(&statement, Parsed::Statement(sql) if matches!(**sql, Sql::ShowColumns { .. } | Sql::ShowCreate { .. } | Sql::ShowVariable { .. } | Sql::ShowFunctions { .. }));
-        self.catalogs.iter().for_each(|catalog| catalog.forget_listing());
+        self.catalogs
+            .iter()
+            .for_each(|catalog| catalog.forget_listing());
         let error = match state.statement_to_plan(statement).await {
             Ok(plan) if shows_no_listing => return Ok(plan),
             Ok(plan) => return self.list_tables_for(&plan).await.map(|()| plan),
             Err(cause) => Error::from(cause),
         };
         let message = error.to_string();
-        let unknown = names
-            .iter()
-            .find(|name| message.starts_with("table '") && message.ends_with(&format!("{}' not found", name.table())));
+        let unknown = names.iter().find(|name| {
+            message.starts_with("table '")
+                && message.ends_with(&format!("{}' not found", name.table()))
+        });
         Err(match unknown {
             Some(name) => self.no_such_table(name).await,
             None => error,
         })
     }
 
-    pub(super) async fn plan_query(&self, query: &ast::Query, state: &SessionState) -> Result<LogicalPlan> {
-        self.plan(Parsed::Statement(Box::new(Sql::Query(Box::new(query.clone())))), state).await
+    pub(super) async fn plan_query(
+        &self,
+        query: &ast::Query,
+        state: &SessionState,
+    ) -> Result<LogicalPlan> {
+        self.plan(
+            Parsed::Statement(Box::new(Sql::Query(Box::new(query.clone())))),
+            state,
+        )
+        .await
     }
 
     /// The write runs on a task of its own, so that it can clean up, or finish its commit, after its caller has gone.
-    pub(super) async fn write(&self, mut export: Export, rows: LogicalPlan, state: &SessionState) -> Result<()> {
+    pub(super) async fn write(
+        &self,
+        mut export: Export,
+        rows: LogicalPlan,
+        state: &SessionState,
+    ) -> Result<()> {
         rows.apply_with_subqueries(|node| {
-            let table =
-                if let LogicalPlan::TableScan(scan) = node { source_as_provider(&scan.source).ok() } else { None };
+            let table = if let LogicalPlan::TableScan(scan) = node {
+                source_as_provider(&scan.source).ok()
+            } else {
+                None
+            };
             export.reads_target |= table
                 .as_deref()
                 .and_then(|table| table.downcast_ref::<ParquetTable>())
                 .is_some_and(|table| table.root().path.prefix_matches(&export.target.path));
             Ok(TreeNodeRecursion::Continue)
         })?;
-        let (running, (_caller, gone)) =
-            (self.writes.clone().read_owned().await, tokio::sync::oneshot::channel::<()>());
+        let (running, (_caller, gone)) = (
+            self.writes.clone().read_owned().await,
+            tokio::sync::oneshot::channel::<()>(),
+        );
         export.allow_empty_overwrite = Settings::of(state.config_options()).allow_empty_overwrite;
         export.threads = state.config().target_partitions().clamp(1, 8);
-        let (progress, state, in_parts) = (Progress::of(state.config()), state.clone(), !export.single_file);
+        let (progress, state, in_parts) = (
+            Progress::of(state.config()),
+            state.clone(),
+            !export.single_file,
+        );
         let input = move |writer| async move {
-            match if in_parts { stage_remotely(&rows, &state, writer).await? } else { None } {
+            match if in_parts {
+                stage_remotely(&rows, &state, writer).await?
+            } else {
+                None
+            } {
                 Some(staged) => Ok(staged),
                 None => Ok((start(rows, state).await?, Vec::new())),
             }
@@ -154,14 +208,21 @@ impl Session {
 
 /// The rows of a plan. Their stream ends only once every scan's misfits have been judged and saved.
 async fn start(plan: LogicalPlan, state: SessionState) -> Result<SendableRecordBatchStream> {
-    let ledgers = state.config().get_extension::<Ledgers>().unwrap_or_default();
+    let ledgers = state
+        .config()
+        .get_extension::<Ledgers>()
+        .unwrap_or_default();
     if let Some(rows) = run_remotely(&plan, &state).await? {
         return Ok(rows);
     }
     let rows = DataFrame::new(state, plan).execute_stream().await?;
-    let closed = stream::once(async move { ledgers.close().await.err().map(|error| Err(error.into())) })
-        .filter_map(std::future::ready);
-    Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.chain(closed))))
+    let closed =
+        stream::once(async move { ledgers.close().await.err().map(|error| Err(error.into())) })
+            .filter_map(std::future::ready);
+    Ok(Box::pin(RecordBatchStreamAdapter::new(
+        rows.schema(),
+        rows.chain(closed),
+    )))
 }
 
 pub(super) async fn run_to_end(plan: LogicalPlan, state: &SessionState) -> Result<()> {
@@ -172,16 +233,34 @@ pub(super) async fn run_to_end(plan: LogicalPlan, state: &SessionState) -> Resul
 
 /// Planned under a name that no collection can have, since DataFusion looks the new name up, which would sample a
 /// collection of that name and need its server.
-async fn plan_external_table(create: &CreateExternalTable, state: &SessionState) -> Result<LogicalPlan> {
-    let mut nameless = CreateExternalTable { name: ast::Ident::new("$").into(), ..create.clone() };
-    for (key, _) in nameless.options.iter_mut().filter(|_| create.file_type == "PARQUET") {
-        if key.trim_start_matches("format.").eq_ignore_ascii_case("compression") {
+async fn plan_external_table(
+    create: &CreateExternalTable,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    let mut nameless = CreateExternalTable {
+        name: ast::Ident::new("$").into(),
+        ..create.clone()
+    };
+    for (key, _) in nameless
+        .options
+        .iter_mut()
+        .filter(|_| create.file_type == "PARQUET")
+    {
+        if key
+            .trim_start_matches("format.")
+            .eq_ignore_ascii_case("compression")
+        {
             *key = COMPRESSION_KEY.to_owned();
         }
     }
-    let mut plan = state.statement_to_plan(Parsed::CreateExternalTable(nameless)).await?;
+    let mut plan = state
+        .statement_to_plan(Parsed::CreateExternalTable(nameless))
+        .await?;
     if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) = &mut plan {
-        (command.name, command.definition) = (table_reference(&create.name)?, Some(redact(&create.to_string())));
+        (command.name, command.definition) = (
+            table_reference(&create.name)?,
+            Some(redact(&create.to_string())),
+        );
     }
     Ok(plan)
 }

@@ -18,7 +18,11 @@ use crate::error::refuse;
 pub(super) struct CloudStores(DefaultObjectStoreRegistry);
 
 impl ObjectStoreRegistry for CloudStores {
-    fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+    fn register_store(
+        &self,
+        url: &Url,
+        store: Arc<dyn ObjectStore>,
+    ) -> Option<Arc<dyn ObjectStore>> {
         self.0.register_store(url, store)
     }
 
@@ -28,7 +32,10 @@ impl ObjectStoreRegistry for CloudStores {
         }
         let (base, retry) = (
             &url[..Position::BeforePath],
-            RetryConfig { retry_timeout: Duration::from_secs(60), ..RetryConfig::default() },
+            RetryConfig {
+                retry_timeout: Duration::from_secs(60),
+                ..RetryConfig::default()
+            },
         );
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" | "s3a" => {
@@ -38,14 +45,25 @@ impl ObjectStoreRegistry for CloudStores {
                     .get_config_value(&AmazonS3ConfigKey::Endpoint)
                     .is_some_and(|endpoint| endpoint.starts_with("http://"))
                 {
-                    builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true");
+                    builder = builder.with_config(
+                        AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp),
+                        "true",
+                    );
                 }
                 Arc::new(builder.build()?)
             }
-            "gs" => Arc::new(GoogleCloudStorageBuilder::from_env().with_url(base).with_retry(retry).build()?),
-            "az" | "azure" | "abfs" | "abfss" => {
-                Arc::new(MicrosoftAzureBuilder::from_env().with_url(base).with_retry(retry).build()?)
-            }
+            "gs" => Arc::new(
+                GoogleCloudStorageBuilder::from_env()
+                    .with_url(base)
+                    .with_retry(retry)
+                    .build()?,
+            ),
+            "az" | "azure" | "abfs" | "abfss" => Arc::new(
+                MicrosoftAzureBuilder::from_env()
+                    .with_url(base)
+                    .with_retry(retry)
+                    .build()?,
+            ),
             "http" | "https" => Arc::new(
                 HttpBuilder::new()
                     .with_url(base)
@@ -53,7 +71,9 @@ impl ObjectStoreRegistry for CloudStores {
                     .with_client_options(ClientOptions::new().with_allow_http(true))
                     .build()?,
             ),
-            other => refuse!("unknown scheme {other}://; the valid ones are file, s3, gs, az, abfss, http and https"),
+            other => refuse!(
+                "unknown scheme {other}://; the valid ones are file, s3, gs, az, abfss, http and https"
+            ),
         };
         // The registry ignores the part before an @, which for Azure is the container.
         if url.username().is_empty() {

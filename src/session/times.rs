@@ -13,8 +13,8 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, cast, lit,
+    Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -67,10 +67,16 @@ impl ScalarUDFImpl for Now {
         datafusion::common::plan_err!("now() has a value only within a statement")
     }
 
-    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(context.query_execution_start_time().map_or(ExprSimplifyResult::Original(arguments), |start| {
-            ExprSimplifyResult::Simplified(lit(self.at(start)))
-        }))
+    fn simplify(
+        &self,
+        arguments: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
+        Ok(context
+            .query_execution_start_time()
+            .map_or(ExprSimplifyResult::Original(arguments), |start| {
+                ExprSimplifyResult::Simplified(lit(self.at(start)))
+            }))
     }
 }
 
@@ -84,21 +90,37 @@ impl DateTrunc {
     }
 
     fn far_from_today(arguments: &ScalarFunctionArgs) -> Option<ColumnarValue> {
-        let [ColumnarValue::Scalar(period), times] = &arguments.args[..] else { return None };
-        let DataType::Timestamp(TimeUnit::Millisecond, Some(name)) = times.data_type() else { return None };
-        let (period, zone) = (Period::parse(period.try_as_str()??)?, Zone::new(&name).ok()?);
+        let [ColumnarValue::Scalar(period), times] = &arguments.args[..] else {
+            return None;
+        };
+        let DataType::Timestamp(TimeUnit::Millisecond, Some(name)) = times.data_type() else {
+            return None;
+        };
+        let (period, zone) = (
+            Period::parse(period.try_as_str()??)?,
+            Zone::new(&name).ok()?,
+        );
         let start = |millis: i64| {
             let (wall_clock, _) = period.around(zone.wall_clock(millis)?)?;
             let (earlier, later) = zone.instants(wall_clock)?;
-            let shows_it = |instant: i64| instant <= millis && zone.wall_clock(instant) == Some(wall_clock);
-            Some(if shows_it(later) || !shows_it(earlier) { later } else { earlier })
+            let shows_it =
+                |instant: i64| instant <= millis && zone.wall_clock(instant) == Some(wall_clock);
+            Some(if shows_it(later) || !shows_it(earlier) {
+                later
+            } else {
+                earlier
+            })
         };
         let times = times.to_array(arguments.number_rows).ok()?;
         let starts = times
             .as_primitive::<TimestampMillisecondType>()
             .iter()
             .map(|time| time.map_or(Some(None), |time| start(time).map(Some)));
-        Some(ColumnarValue::Array(Arc::new(starts.collect::<Option<TimestampMillisecondArray>>()?.with_timezone(name))))
+        Some(ColumnarValue::Array(Arc::new(
+            starts
+                .collect::<Option<TimestampMillisecondArray>>()?
+                .with_timezone(name),
+        )))
     }
 }
 
@@ -128,7 +150,9 @@ impl ScalarUDFImpl for DateTrunc {
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.0.invoke_with_args(arguments.clone()).or_else(|error| Self::far_from_today(&arguments).ok_or(error))
+        self.0
+            .invoke_with_args(arguments.clone())
+            .or_else(|error| Self::far_from_today(&arguments).ok_or(error))
     }
 }
 
@@ -143,12 +167,17 @@ impl AnalyzerRule for CoercedTimes {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let mend_node = |node: LogicalPlan| {
-            let schema =
-                if node.inputs().is_empty() { node.schema().as_ref().clone() } else { merge_schema(&node.inputs()) };
+            let schema = if node.inputs().is_empty() {
+                node.schema().as_ref().clone()
+            } else {
+                merge_schema(&node.inputs())
+            };
             let names = NamePreserver::new(&node);
             node.map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(expr.transform_up(|expr| Ok(mend(expr, &schema)))?.update_data(|expr| name.restore(expr)))
+                Ok(expr
+                    .transform_up(|expr| Ok(mend(expr, &schema)))?
+                    .update_data(|expr| name.restore(expr)))
             })
         };
         plan.transform_up_with_subqueries(mend_node).data()
@@ -156,19 +185,29 @@ impl AnalyzerRule for CoercedTimes {
 }
 
 fn mend(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let is_instant = |expr: &Expr| matches!(expr.get_type(schema), Ok(DataType::Timestamp(_, Some(_))));
+    let is_instant =
+        |expr: &Expr| matches!(expr.get_type(schema), Ok(DataType::Timestamp(_, Some(_))));
     match &mut expr {
         // An instant that meets a date loses its zone. What is left must be the time on that zone's clocks.
-        Expr::Cast(Cast { expr: instant, field })
-            if matches!(field.data_type(), DataType::Timestamp(_, None)) && is_instant(instant) =>
-        {
-            Transformed::yes(cast(to_local_time().call(vec![*instant.clone()]), field.data_type().clone()))
+        Expr::Cast(Cast {
+            expr: instant,
+            field,
+        }) if matches!(field.data_type(), DataType::Timestamp(_, None)) && is_instant(instant) => {
+            Transformed::yes(cast(
+                to_local_time().call(vec![*instant.clone()]),
+                field.data_type().clone(),
+            ))
         }
         // `to_char` takes milliseconds, but coercion picks the first of its signatures.
         Expr::ScalarFunction(call) if call.name() == "to_char" => {
-            if let Some(Expr::Cast(Cast { expr: instant, field })) = call.args.first()
-                && let (Ok(DataType::Timestamp(_, had)), DataType::Timestamp(TimeUnit::Nanosecond, has)) =
-                    (instant.get_type(schema), field.data_type())
+            if let Some(Expr::Cast(Cast {
+                expr: instant,
+                field,
+            })) = call.args.first()
+                && let (
+                    Ok(DataType::Timestamp(_, had)),
+                    DataType::Timestamp(TimeUnit::Nanosecond, has),
+                ) = (instant.get_type(schema), field.data_type())
                 && had == *has
             {
                 call.args[0] = *instant.clone();

@@ -6,9 +6,12 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::functions::datetime::{
-    to_timestamp, to_timestamp_micros, to_timestamp_millis, to_timestamp_nanos, to_timestamp_seconds,
+    to_timestamp, to_timestamp_micros, to_timestamp_millis, to_timestamp_nanos,
+    to_timestamp_seconds,
 };
-use datafusion::logical_expr::{ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use datafusion::logical_expr::{
+    ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
 
 use crate::raw::time::Zone;
 
@@ -22,8 +25,17 @@ impl ToTimestamp {
     pub fn family(zone: &Zone) -> [Self; 5] {
         let mut options = ConfigOptions::default();
         options.execution.time_zone = Some(zone.name.to_string());
-        [to_timestamp, to_timestamp_seconds, to_timestamp_millis, to_timestamp_micros, to_timestamp_nanos]
-            .map(|make| Self { inner: make(&options), zone: zone.name.clone() })
+        [
+            to_timestamp,
+            to_timestamp_seconds,
+            to_timestamp_millis,
+            to_timestamp_micros,
+            to_timestamp_nanos,
+        ]
+        .map(|make| Self {
+            inner: make(&options),
+            zone: zone.name.clone(),
+        })
     }
 }
 
@@ -50,10 +62,17 @@ impl ScalarUDFImpl for ToTimestamp {
             && self.name() == "to_timestamp"
             && seconds.data_type().is_integer()
         {
-            *seconds = seconds.cast_to(&DataType::Timestamp(TimeUnit::Second, Some(self.zone.clone())), None)?;
+            *seconds = seconds.cast_to(
+                &DataType::Timestamp(TimeUnit::Second, Some(self.zone.clone())),
+                None,
+            )?;
         }
         // A column that is parsed with a format gives the right instants, without their zone.
         let promised = self.return_type(&[])?;
-        self.inner.inner().invoke_with_args(arguments)?.cast_to(&DataType::Int64, None)?.cast_to(&promised, None)
+        self.inner
+            .inner()
+            .invoke_with_args(arguments)?
+            .cast_to(&DataType::Int64, None)?
+            .cast_to(&promised, None)
     }
 }

@@ -18,9 +18,14 @@ pub(super) struct Types(pub Zone);
 impl Types {
     /// DataFusion gives a type planner no way to plan the types inside another, so one is planned as a cast.
     fn plan_inner(&self, sql_type: &SqlType) -> Result<DataType> {
-        let mut state = SessionStateBuilder::new().with_type_planner(Arc::new(self.clone())).build();
+        let mut state = SessionStateBuilder::new()
+            .with_type_planner(Arc::new(self.clone()))
+            .build();
         let parser = &mut state.config_mut().options_mut().sql_parser;
-        (parser.enable_ident_normalization, parser.map_string_types_to_utf8view) = (false, false);
+        (
+            parser.enable_ident_normalization,
+            parser.map_string_types_to_utf8view,
+        ) = (false, false);
         let column = ast::Expr::Cast {
             kind: ast::CastKind::Cast,
             expr: Box::new(ast::Expr::value(ast::Value::Null)),
@@ -28,8 +33,13 @@ impl Types {
             array: false,
             format: None,
         };
-        let column = ast::ExprWithAlias { expr: column, alias: None };
-        state.create_logical_expr_from_sql_expr(column, &DFSchema::empty())?.get_type(&DFSchema::empty())
+        let column = ast::ExprWithAlias {
+            expr: column,
+            alias: None,
+        };
+        state
+            .create_logical_expr_from_sql_expr(column, &DFSchema::empty())?
+            .get_type(&DFSchema::empty())
     }
 }
 
@@ -45,9 +55,16 @@ impl TypePlanner for Types {
                 };
                 DataType::Timestamp(unit, Some(self.0.name.clone()))
             }
-            SqlType::Binary(_) | SqlType::Varbinary(_) | SqlType::Blob(_) | SqlType::Bytes(_) => DataType::Binary,
-            SqlType::Map(key, value) => map_type(self.plan_inner(key)?, Field::new("", self.plan_inner(value)?, true)),
-            SqlType::Array(ArrayElemTypeDef::Parenthesis(item)) => DataType::new_list(self.plan_inner(item)?, true),
+            SqlType::Binary(_) | SqlType::Varbinary(_) | SqlType::Blob(_) | SqlType::Bytes(_) => {
+                DataType::Binary
+            }
+            SqlType::Map(key, value) => map_type(
+                self.plan_inner(key)?,
+                Field::new("", self.plan_inner(value)?, true),
+            ),
+            SqlType::Array(ArrayElemTypeDef::Parenthesis(item)) => {
+                DataType::new_list(self.plan_inner(item)?, true)
+            }
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))

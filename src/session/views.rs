@@ -18,16 +18,26 @@ use crate::error::Result;
 
 pub(super) fn definition_of(table: &dyn TableProvider) -> Option<CreateView> {
     let Statement::Statement(sql) =
-        DFParser::parse_sql(table.downcast_ref::<ViewTable>()?.definition()?).ok()?.pop_front()?
+        DFParser::parse_sql(table.downcast_ref::<ViewTable>()?.definition()?)
+            .ok()?
+            .pop_front()?
     else {
         return None;
     };
-    if let ast::Statement::CreateView(view) = *sql { Some(view) } else { None }
+    if let ast::Statement::CreateView(view) = *sql {
+        Some(view)
+    } else {
+        None
+    }
 }
 
 impl Session {
     /// DataFusion coerces a view's types at once, which would come before the literals had followed their columns.
-    pub(super) async fn create_view(&self, statement: Statement, state: &SessionState) -> Result<()> {
+    pub(super) async fn create_view(
+        &self,
+        statement: Statement,
+        state: &SessionState,
+    ) -> Result<()> {
         let mut plan = self.plan(statement, state).await?;
         if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
             view.input = Arc::new(
@@ -45,18 +55,25 @@ impl Session {
         statement: &Statement,
         state: &SessionState,
     ) -> Result<(Vec<TableReference>, Vec<Statement>)> {
-        let mut pending: Vec<_> =
-            state.resolve_table_references(statement)?.into_iter().map(|name| (name, Vec::new())).collect();
+        let mut pending: Vec<_> = state
+            .resolve_table_references(statement)?
+            .into_iter()
+            .map(|name| (name, Vec::new()))
+            .collect();
         let (mut tables, mut views) = (Vec::new(), Vec::new());
         while let Some((name, mut outer)) = pending.pop() {
             match self.table(&name).await?.as_deref().and_then(definition_of) {
                 // A view that was redefined in terms of its former self cannot be made again.
                 Some(_) if outer.contains(&name) => return Ok((tables, Vec::new())),
                 Some(view) => {
-                    let query = Statement::Statement(Box::new(ast::Statement::Query(view.query.clone())));
+                    let query =
+                        Statement::Statement(Box::new(ast::Statement::Query(view.query.clone())));
                     outer.push(name);
                     pending.extend(
-                        state.resolve_table_references(&query)?.into_iter().map(|inner| (inner, outer.clone())),
+                        state
+                            .resolve_table_references(&query)?
+                            .into_iter()
+                            .map(|inner| (inner, outer.clone())),
                     );
                     views.insert(
                         0,

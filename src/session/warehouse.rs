@@ -1,7 +1,9 @@
 //! Hive's and MaxCompute's `CREATE TABLE`, as a Parquet table in the folder `dfmongo.warehouse`.
 
 use datafusion::sql::parser::{CreateExternalTable, Statement as Parsed};
-use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, HiveDistributionStyle, ObjectName, Statement as Sql};
+use datafusion::sql::sqlparser::ast::{
+    ColumnDef, CreateTable, HiveDistributionStyle, ObjectName, Statement as Sql,
+};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
 use super::Statement;
@@ -31,11 +33,20 @@ impl Statement {
             }
             _ => return None,
         };
-        let partitioned_by: Vec<_> = create.table_partition_cols.iter().map(|name| unquoted(name)).collect();
-        let columns = create.columns.iter().filter(|column| !partitioned_by.contains(&column.name.value));
+        let partitioned_by: Vec<_> = create
+            .table_partition_cols
+            .iter()
+            .map(|name| unquoted(name))
+            .collect();
+        let columns = create
+            .columns
+            .iter()
+            .filter(|column| !partitioned_by.contains(&column.name.value));
         Some(Declared {
             name: last_name(&create.name),
-            columns: columns.map(|column| (column.name.value.clone(), column.data_type.to_string())).collect(),
+            columns: columns
+                .map(|column| (column.name.value.clone(), column.data_type.to_string()))
+                .collect(),
             partitioned_by,
             needs_folder,
         })
@@ -50,7 +61,11 @@ pub(crate) fn folder_under(warehouse: &str, table: &str) -> Result<String> {
 }
 
 fn last_name(name: &ObjectName) -> String {
-    name.0.last().and_then(|part| part.as_ident()).map(|part| part.value.clone()).unwrap_or_default()
+    name.0
+        .last()
+        .and_then(|part| part.as_ident())
+        .map(|part| part.value.clone())
+        .unwrap_or_default()
 }
 
 fn is_stored(create: &CreateTable) -> bool {
@@ -58,18 +73,32 @@ fn is_stored(create: &CreateTable) -> bool {
 }
 
 fn partition_columns(create: &CreateTable) -> &[ColumnDef] {
-    if let HiveDistributionStyle::PARTITIONED { columns } = &create.hive_distribution { columns } else { &[] }
+    if let HiveDistributionStyle::PARTITIONED { columns } = &create.hive_distribution {
+        columns
+    } else {
+        &[]
+    }
 }
 
 /// `None` for a table that DataFusion keeps in memory.
-pub(super) fn in_warehouse(create: &CreateTable, warehouse: &str) -> Result<Option<CreateExternalTable>> {
+pub(super) fn in_warehouse(
+    create: &CreateTable,
+    warehouse: &str,
+) -> Result<Option<CreateExternalTable>> {
     if warehouse.is_empty() && !partition_columns(create).is_empty() {
         refuse!(
             "a partitioned table needs a folder; SET dfmongo.warehouse = 'lake/', or write CREATE EXTERNAL TABLE ... STORED AS PARQUET LOCATION '...'"
         );
     }
-    let external = || Ok(as_external(create, &folder_under(warehouse, &last_name(&create.name))?));
-    (is_stored(create) && !warehouse.is_empty()).then(external).transpose()
+    let external = || {
+        Ok(as_external(
+            create,
+            &folder_under(warehouse, &last_name(&create.name))?,
+        ))
+    };
+    (is_stored(create) && !warehouse.is_empty())
+        .then(external)
+        .transpose()
 }
 
 /// A MaxCompute project before the name is dropped.
@@ -79,7 +108,10 @@ fn as_external(create: &CreateTable, location: &str) -> CreateExternalTable {
         columns: [&create.columns, partition_columns(create)].concat(),
         file_type: "PARQUET".to_owned(),
         locations: vec![location.to_owned()],
-        table_partition_cols: partition_columns(create).iter().map(|column| quote_name(&column.name.value)).collect(),
+        table_partition_cols: partition_columns(create)
+            .iter()
+            .map(|column| quote_name(&column.name.value))
+            .collect(),
         order_exprs: Vec::new(),
         if_not_exists: create.if_not_exists,
         or_replace: create.or_replace,
@@ -94,32 +126,46 @@ fn as_external(create: &CreateTable, location: &str) -> CreateExternalTable {
 pub(super) fn drop_storage_clauses(tokens: &mut Vec<TokenWithSpan>) {
     let text: Vec<_> = tokens
         .iter()
-        .map(
-            |token| {
-                if matches!(token.token, Token::Word(_)) { token.to_string().to_lowercase() } else { String::new() }
-            },
-        )
+        .map(|token| {
+            if matches!(token.token, Token::Word(_)) {
+                token.to_string().to_lowercase()
+            } else {
+                String::new()
+            }
+        })
         .collect();
     if !text.starts_with(&["create".to_owned(), "table".to_owned()]) {
         return;
     }
     for at in (1..tokens.len()).filter(|at| text[at - 1] == "comment") {
-        if let Token::Word(Word { value, quote_style: Some('"'), .. }) = &tokens[at].token {
+        if let Token::Word(Word {
+            value,
+            quote_style: Some('"'),
+            ..
+        }) = &tokens[at].token
+        {
             tokens[at].token = Token::SingleQuotedString(value.clone());
         }
     }
     let (mut depth, mut dropped) = (0, Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-        match (text[at].as_str(), tokens.get(at + 1).map(|next| &next.token)) {
+        match (
+            text[at].as_str(),
+            tokens.get(at + 1).map(|next| &next.token),
+        ) {
             _ if depth > 0 => {}
             ("select" | "values" | "with", _) => break,
-            ("lifecycle", Some(Token::Number(..))) | ("comment", Some(Token::SingleQuotedString(_))) => {
-                dropped.push(at..at + 2)
+            ("lifecycle", Some(Token::Number(..)))
+            | ("comment", Some(Token::SingleQuotedString(_))) => dropped.push(at..at + 2),
+            ("stored", _) if text.get(at + 2).is_some_and(|format| format == "aliorc") => {
+                dropped.push(at..at + 3)
             }
-            ("stored", _) if text.get(at + 2).is_some_and(|format| format == "aliorc") => dropped.push(at..at + 3),
             _ => {}
         }
     }
-    dropped.into_iter().rev().for_each(|clause| drop(tokens.drain(clause)));
+    dropped
+        .into_iter()
+        .rev()
+        .for_each(|clause| drop(tokens.drain(clause)));
 }

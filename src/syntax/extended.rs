@@ -27,7 +27,13 @@ pub(super) fn unwrap(out: &mut Vec<u8>, start: usize) -> Result<Kind, String> {
 
 fn unwrapped(wrapper: Value<'_>, out: &mut Vec<u8>) -> Option<Kind> {
     let mut elements = wrapper.elements().ok()?;
-    let mut next = || elements.next().ok().flatten().map(|(key, value)| (key.bytes, value));
+    let mut next = || {
+        elements
+            .next()
+            .ok()
+            .flatten()
+            .map(|(key, value)| (key.bytes, value))
+    };
     let (first, second, more) = (next()?, next(), next().is_some());
     let text = |value: Value<'_>, name| value.get(name)?.as_str().map(str::to_owned);
     let kind = match (first, second) {
@@ -38,32 +44,51 @@ fn unwrapped(wrapper: Value<'_>, out: &mut Vec<u8>) -> Option<Kind> {
         ((b"$numberDouble", value), None) => number(out, Kind::Double, value),
         ((b"$numberDecimal", value), None) => number(out, Kind::Decimal128, value),
         ((b"$uuid", value), None) => uuid(out, value),
-        ((b"$binary", value), None) => {
-            binary(out, u8::from_str_radix(&text(value, "subType")?, 16).ok()?, value.get("base64")?)
-        }
-        ((b"$binary", content), Some((b"$type", subtype))) | ((b"$type", subtype), Some((b"$binary", content))) => {
-            binary(out, u8::from_str_radix(subtype.as_str()?, 16).ok()?, content)
-        }
+        ((b"$binary", value), None) => binary(
+            out,
+            u8::from_str_radix(&text(value, "subType")?, 16).ok()?,
+            value.get("base64")?,
+        ),
+        ((b"$binary", content), Some((b"$type", subtype)))
+        | ((b"$type", subtype), Some((b"$binary", content))) => binary(
+            out,
+            u8::from_str_radix(subtype.as_str()?, 16).ok()?,
+            content,
+        ),
         ((b"$timestamp", value), None) => timestamp(out, value),
-        ((b"$regularExpression", value), None) => {
-            regex(out, text(value, "pattern")?.as_bytes(), &text(value, "options")?)
-        }
-        ((b"$regex", pattern), Some((b"$options", flags))) if !more && pattern.kind == Kind::String => {
+        ((b"$regularExpression", value), None) => regex(
+            out,
+            text(value, "pattern")?.as_bytes(),
+            &text(value, "options")?,
+        ),
+        ((b"$regex", pattern), Some((b"$options", flags)))
+            if !more && pattern.kind == Kind::String =>
+        {
             regex(out, pattern.string(), flags.as_str()?)
         }
         ((b"$symbol", value), None) => string_as(out, Kind::Symbol, value),
         ((b"$code", value), None) => string_as(out, Kind::JavaScriptCode, value),
-        ((b"$code", code), Some((b"$scope", scope))) | ((b"$scope", scope), Some((b"$code", code))) => {
+        ((b"$code", code), Some((b"$scope", scope)))
+        | ((b"$scope", scope), Some((b"$code", code))) => {
             let content = [code.bytes, scope.bytes].concat();
-            out.extend((content.len() as i32 + 4).to_le_bytes().into_iter().chain(content));
-            (code.kind == Kind::String && scope.kind == Kind::EmbeddedDocument).then_some(Kind::JavaScriptCodeWithScope)
+            out.extend(
+                (content.len() as i32 + 4)
+                    .to_le_bytes()
+                    .into_iter()
+                    .chain(content),
+            );
+            (code.kind == Kind::String && scope.kind == Kind::EmbeddedDocument)
+                .then_some(Kind::JavaScriptCodeWithScope)
         }
         ((b"$dbPointer", value), None) => {
             string_as(out, Kind::String, value.get("$ref")?)?;
             Some(write::fixed::<12>(
                 out,
                 Kind::DbPointer,
-                value.get("$id").filter(|id| id.kind == Kind::ObjectId)?.fixed(),
+                value
+                    .get("$id")
+                    .filter(|id| id.kind == Kind::ObjectId)?
+                    .fixed(),
             ))
         }
         ((b"$minKey", _), None) => Some(Kind::MinKey),
@@ -79,37 +104,61 @@ pub(super) fn call(name: &str, arguments: Value<'_>, out: &mut Vec<u8>) -> Resul
     let (first, second) = (arguments.get("0"), arguments.get("1"));
     let only = first.filter(|_| second.is_none());
     let kind = match name {
-        "ISODate" | "Date" if first.is_none() => {
-            Some(write::fixed(out, Kind::DateTime, chrono::Utc::now().timestamp_millis().to_le_bytes()))
-        }
+        "ISODate" | "Date" if first.is_none() => Some(write::fixed(
+            out,
+            Kind::DateTime,
+            chrono::Utc::now().timestamp_millis().to_le_bytes(),
+        )),
         "ISODate" | "Date" => only.and_then(|value| date(out, value)),
         "ObjectId" | "ObjectID" => only.and_then(|value| object_id(out, value)),
         "NumberInt" | "Int32" => only.and_then(|value| number(out, Kind::Int32, value)),
         "NumberLong" | "Long" => only.and_then(|value| number(out, Kind::Int64, value)),
-        "NumberDecimal" | "Decimal128" => only.and_then(|value| number(out, Kind::Decimal128, value)),
+        "NumberDecimal" | "Decimal128" => {
+            only.and_then(|value| number(out, Kind::Decimal128, value))
+        }
         "Double" => only.and_then(|value| number(out, Kind::Double, value)),
         "UUID" => only.and_then(|value| uuid(out, value)),
-        "BinData" => first.and_then(|subtype| binary(out, subtype.as_i64()?.try_into().ok()?, second?)),
+        "BinData" => {
+            first.and_then(|subtype| binary(out, subtype.as_i64()?.try_into().ok()?, second?))
+        }
         "Timestamp" => first.and_then(|first| match second {
             Some(second) => seconds_and_counter(out, first, second),
             None => timestamp(out, first),
         }),
-        "RegExp" => {
-            first.and_then(|pattern| regex(out, pattern.as_str()?.as_bytes(), second.map_or(Some(""), Value::as_str)?))
-        }
+        "RegExp" => first.and_then(|pattern| {
+            regex(
+                out,
+                pattern.as_str()?.as_bytes(),
+                second.map_or(Some(""), Value::as_str)?,
+            )
+        }),
         "MinKey" => Some(Kind::MinKey),
         "MaxKey" => Some(Kind::MaxKey),
-        _ => return Err(format!("unknown function {name}; the valid ones are {CALLS}")),
+        _ => {
+            return Err(format!(
+                "unknown function {name}; the valid ones are {CALLS}"
+            ));
+        }
     };
     kind.filter(|_| arguments.get("2").is_none())
-        .ok_or_else(|| format!("{name} cannot take {}", describe(Value { kind: Kind::Array, ..arguments })))
+        .ok_or_else(|| {
+            format!(
+                "{name} cannot take {}",
+                describe(Value {
+                    kind: Kind::Array,
+                    ..arguments
+                })
+            )
+        })
 }
 
 fn number(out: &mut Vec<u8>, kind: Kind, value: Value<'_>) -> Option<Kind> {
     let mut digits = Vec::new();
     let text = match value.as_str() {
         Some(text) => text,
-        None => write_text(value, JsonStyle::Plain, &mut digits).ok().and(crate::raw::utf8(&digits))?,
+        None => write_text(value, JsonStyle::Plain, &mut digits)
+            .ok()
+            .and(crate::raw::utf8(&digits))?,
     };
     let whole = || Decimal::parse(text.as_bytes())?.exact(0);
     Some(match kind {
@@ -132,15 +181,29 @@ fn date(out: &mut Vec<u8>, value: Value<'_>) -> Option<Kind> {
 }
 
 fn object_id(out: &mut Vec<u8>, value: Value<'_>) -> Option<Kind> {
-    Some(write::fixed(out, Kind::ObjectId, bson::oid::ObjectId::parse_str(value.as_str()?).ok()?.bytes()))
+    Some(write::fixed(
+        out,
+        Kind::ObjectId,
+        bson::oid::ObjectId::parse_str(value.as_str()?)
+            .ok()?
+            .bytes(),
+    ))
 }
 
 fn uuid(out: &mut Vec<u8>, value: Value<'_>) -> Option<Kind> {
-    Some(write::binary(out, 4, uuid::Uuid::try_parse(value.as_str()?).ok()?.as_bytes()))
+    Some(write::binary(
+        out,
+        4,
+        uuid::Uuid::try_parse(value.as_str()?).ok()?.as_bytes(),
+    ))
 }
 
 fn binary(out: &mut Vec<u8>, subtype: u8, base64: Value<'_>) -> Option<Kind> {
-    Some(write::binary(out, subtype, &BASE64.decode(base64.as_str()?).ok()?))
+    Some(write::binary(
+        out,
+        subtype,
+        &BASE64.decode(base64.as_str()?).ok()?,
+    ))
 }
 
 fn timestamp(out: &mut Vec<u8>, value: Value<'_>) -> Option<Kind> {
@@ -149,7 +212,11 @@ fn timestamp(out: &mut Vec<u8>, value: Value<'_>) -> Option<Kind> {
 
 fn seconds_and_counter(out: &mut Vec<u8>, seconds: Value<'_>, counter: Value<'_>) -> Option<Kind> {
     let half = |value: Value<'_>| u32::try_from(value.as_i64()?).ok().map(u64::from);
-    Some(write::fixed(out, Kind::Timestamp, (half(seconds)? << 32 | half(counter)?).to_le_bytes()))
+    Some(write::fixed(
+        out,
+        Kind::Timestamp,
+        (half(seconds)? << 32 | half(counter)?).to_le_bytes(),
+    ))
 }
 
 pub(super) fn regex(out: &mut Vec<u8>, pattern: &[u8], flags: &str) -> Option<Kind> {

@@ -22,23 +22,41 @@ pub(crate) struct Parsed {
 
 impl Parsed {
     pub fn value(&self) -> Value<'_> {
-        Value { kind: self.kind, bytes: &self.bytes }
+        Value {
+            kind: self.kind,
+            bytes: &self.bytes,
+        }
     }
 }
 
 /// Parses an array of values, or values one after another.
-pub(crate) fn parse_values(text: &str, params: Option<&Params>, pipeline: bool) -> Result<Vec<Parsed>> {
+pub(crate) fn parse_values(
+    text: &str,
+    params: Option<&Params>,
+    pipeline: bool,
+) -> Result<Vec<Parsed>> {
     if text.len() > MAX_TEXT_BYTES {
-        refuse!("the text is {} bytes long, and the limit is {MAX_TEXT_BYTES}", text.len());
+        refuse!(
+            "the text is {} bytes long, and the limit is {MAX_TEXT_BYTES}",
+            text.len()
+        );
     }
     let mut parser = Parser::new(text, Framing::Start);
     (parser.params, parser.unique_keys) = (params, true);
-    parser.context = if pipeline { Context::Expression } else { Context::Data };
+    parser.context = if pipeline {
+        Context::Expression
+    } else {
+        Context::Data
+    };
     let mut values = Vec::new();
     let mut read = || {
         while parser.seek_value()? {
             let (offset, mut bytes) = (parser.at, Vec::new());
-            values.push(Parsed { kind: parser.value(&mut bytes, 0)?, bytes, offset });
+            values.push(Parsed {
+                kind: parser.value(&mut bytes, 0)?,
+                bytes,
+                offset,
+            });
         }
         parser.finish()
     };
@@ -48,7 +66,9 @@ pub(crate) fn parse_values(text: &str, params: Option<&Params>, pipeline: bool) 
 
 /// Appends the one value that `text` is, and returns its kind.
 pub(crate) fn parse_value_into(text: &str, out: &mut Vec<u8>) -> Result<Kind> {
-    Parser::new(text, Framing::Start).only_value(out).map_err(|fault| fault.located(text))
+    Parser::new(text, Framing::Start)
+        .only_value(out)
+        .map_err(|fault| fault.located(text))
 }
 
 /// Parses a file that is one value, and leaves its parameters unbound. One outside quotes becomes a symbol.
@@ -56,18 +76,34 @@ pub(crate) fn parse_template(text: &str) -> Result<Parsed> {
     let (mut parser, mut bytes) = (Parser::new(text, Framing::Start), Vec::new());
     (parser.unique_keys, parser.template) = (true, true);
     let kind = parser.only_value(&mut bytes).map_err(|mut fault| {
-        let near = text[..fault.at].rsplit('\n').take(2).chain(text[fault.at..].lines().take(1)).collect::<String>();
+        let near = text[..fault.at]
+            .rsplit('\n')
+            .take(2)
+            .chain(text[fault.at..].lines().take(1))
+            .collect::<String>();
         // The message quotes the text, and these files hold passwords.
-        if ["pass", "key", "secret", "token", "://"].iter().any(|word| near.to_lowercase().contains(word)) {
+        if ["pass", "key", "secret", "token", "://"]
+            .iter()
+            .any(|word| near.to_lowercase().contains(word))
+        {
             fault.message = match fault.message.split_once(", found") {
                 Some((expected, _)) => expected.to_owned(),
-                None if fault.message.contains("twice") || fault.message.contains("never closed") => fault.message,
-                None => "this is not valid JSON; check the quotes, and write \\\\ for a backslash".to_owned(),
+                None if fault.message.contains("twice")
+                    || fault.message.contains("never closed") =>
+                {
+                    fault.message
+                }
+                None => "this is not valid JSON; check the quotes, and write \\\\ for a backslash"
+                    .to_owned(),
             };
         }
         fault.located(text)
     })?;
-    Ok(Parsed { kind, bytes, offset: 0 })
+    Ok(Parsed {
+        kind,
+        bytes,
+        offset: 0,
+    })
 }
 
 /// A line and column, counted from 1.
@@ -80,17 +116,24 @@ pub(crate) struct Position {
 impl Position {
     pub fn after(self, text: &str) -> Self {
         let lines = memchr::memchr_iter(b'\n', text.as_bytes()).count();
-        let last_line = memchr::memrchr(b'\n', text.as_bytes()).map_or(text, |end| &text[end + 1..]);
+        let last_line =
+            memchr::memrchr(b'\n', text.as_bytes()).map_or(text, |end| &text[end + 1..]);
         Self {
             lines_before: self.lines_before + lines,
-            columns_before: last_line.chars().count() + if lines == 0 { self.columns_before } else { 0 },
+            columns_before: last_line.chars().count()
+                + if lines == 0 { self.columns_before } else { 0 },
         }
     }
 }
 
 impl std::fmt::Display for Position {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "line {}, column {}", self.lines_before + 1, self.columns_before + 1)
+        write!(
+            f,
+            "line {}, column {}",
+            self.lines_before + 1,
+            self.columns_before + 1
+        )
     }
 }
 
@@ -131,7 +174,15 @@ pub(crate) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, framing: Framing) -> Self {
-        Self { text, at: 0, framing, params: None, context: Context::Data, unique_keys: false, template: false }
+        Self {
+            text,
+            at: 0,
+            framing,
+            params: None,
+            context: Context::Data,
+            unique_keys: false,
+            template: false,
+        }
     }
 
     /// Moves to the next top-level value. False at the end of the text.
@@ -142,7 +193,9 @@ impl<'a> Parser<'a> {
                 (Some(b'['), Framing::Start) => Framing::InArray,
                 (Some(b']'), Framing::InArray) => Framing::AfterArray,
                 (Some(b','), Framing::InArray | Framing::Sequence) => self.framing,
-                (Some(_), Framing::AfterArray) => return self.expected("nothing after the closing ]"),
+                (Some(_), Framing::AfterArray) => {
+                    return self.expected("nothing after the closing ]");
+                }
                 (Some(_), Framing::InArray) => return Ok(true),
                 (Some(_), _) => {
                     self.framing = Framing::Sequence;
@@ -155,18 +208,28 @@ impl<'a> Parser<'a> {
 
     fn only_value(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
         let kind = self.value(out, 0)?;
-        if self.peek()?.is_some() { self.expected("nothing more") } else { Ok(kind) }
+        if self.peek()?.is_some() {
+            self.expected("nothing more")
+        } else {
+            Ok(kind)
+        }
     }
 
     pub fn finish(&mut self) -> Step<()> {
-        if self.framing == Framing::InArray { self.expected("a closing ]") } else { Ok(()) }
+        if self.framing == Framing::InArray {
+            self.expected("a closing ]")
+        } else {
+            Ok(())
+        }
     }
 
     /// Appends the bytes of the next value, and returns its kind.
     pub fn value(&mut self, out: &mut Vec<u8>, depth: usize) -> Step<Kind> {
         match self.peek()? {
             // An Extended JSON wrapper takes up to three levels that the document does not have.
-            _ if depth > MAX_DEPTH + 3 => self.fault(self.at, format!("nested more than {MAX_DEPTH} levels deep")),
+            _ if depth > MAX_DEPTH + 3 => {
+                self.fault(self.at, format!("nested more than {MAX_DEPTH} levels deep"))
+            }
             Some(b'"' | b'\'') => self.string(out),
             Some(b'{') => self.object(out, depth),
             Some(b'[') => self.list(out, depth, b']'),
@@ -192,7 +255,11 @@ impl<'a> Parser<'a> {
                     key_at,
                     format!(
                         "the key {key} is given twice{}",
-                        if self.template { "" } else { "; put its conditions in one document, or use $and" }
+                        if self.template {
+                            ""
+                        } else {
+                            "; put its conditions in one document, or use $and"
+                        }
                     ),
                 );
             }
@@ -268,9 +335,15 @@ impl<'a> Parser<'a> {
         let length = if rest.starts_with("//") {
             rest.find('\n').unwrap_or(rest.len())
         } else if let Some(comment) = rest.strip_prefix("/*") {
-            comment.find("*/").map(|end| end + 4).ok_or_else(|| self.unclosed(self.at, "comment"))?
+            comment
+                .find("*/")
+                .map(|end| end + 4)
+                .ok_or_else(|| self.unclosed(self.at, "comment"))?
         } else {
-            rest.len() - rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}').len()
+            rest.len()
+                - rest
+                    .trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+                    .len()
         };
         self.at += length;
         Ok(length > 0)
@@ -278,20 +351,32 @@ impl<'a> Parser<'a> {
 
     fn unclosed(&mut self, at: usize, what: &str) -> Box<Fault> {
         self.at = self.text.len();
-        Box::new(Fault { at, message: format!("this {what} is never closed") })
+        Box::new(Fault {
+            at,
+            message: format!("this {what} is never closed"),
+        })
     }
 
     #[cold]
     fn expected<T>(&self, what: &str) -> Step<T> {
         match self.rest().lines().next() {
-            Some(found) => self.fault(self.at, format!("expected {what}, found {}", excerpt(found, 20).escape_debug())),
+            Some(found) => self.fault(
+                self.at,
+                format!(
+                    "expected {what}, found {}",
+                    excerpt(found, 20).escape_debug()
+                ),
+            ),
             None => self.fault(self.at, format!("expected {what}, but the text ends")),
         }
     }
 
     #[cold]
     fn fault<T>(&self, at: usize, message: impl Into<String>) -> Step<T> {
-        Err(Box::new(Fault { at, message: message.into() }))
+        Err(Box::new(Fault {
+            at,
+            message: message.into(),
+        }))
     }
 }
 

@@ -20,7 +20,13 @@ struct Param {
 
 impl Params {
     pub fn set(&mut self, name: &str, text: &str) {
-        self.0.insert(name.to_owned(), Param { text: text.to_owned(), typed: None });
+        self.0.insert(
+            name.to_owned(),
+            Param {
+                text: text.to_owned(),
+                typed: None,
+            },
+        );
     }
 
     pub fn set_typed(&mut self, name: &str, value: Value<'_>) -> Result<()> {
@@ -28,18 +34,34 @@ impl Params {
         let mut text = Vec::new();
         let scalar = matches!(
             value.kind,
-            Kind::String | Int32 | Int64 | Double | Decimal128 | Boolean | Null | DateTime | ObjectId | Binary
+            Kind::String
+                | Int32
+                | Int64
+                | Double
+                | Decimal128
+                | Boolean
+                | Null
+                | DateTime
+                | ObjectId
+                | Binary
         );
         if !scalar || write_text(value, JsonStyle::Plain, &mut text).is_err() {
             refuse!("the parameter {name} must be one value, such as text, a number or a date");
         }
-        let (text, typed) = (String::from_utf8_lossy(&text).into_owned(), Some((value.kind, value.bytes.to_vec())));
+        let (text, typed) = (
+            String::from_utf8_lossy(&text).into_owned(),
+            Some((value.kind, value.bytes.to_vec())),
+        );
         self.0.insert(name.to_owned(), Param { text, typed });
         Ok(())
     }
 
     pub fn typed(&self, name: &str) -> Option<Value<'_>> {
-        self.0.get(name)?.typed.as_ref().map(|(kind, bytes)| Value { kind: *kind, bytes })
+        self.0
+            .get(name)?
+            .typed
+            .as_ref()
+            .map(|(kind, bytes)| Value { kind: *kind, bytes })
     }
 
     pub fn get(&self, name: &str) -> Result<&str> {
@@ -50,7 +72,11 @@ impl Params {
             ))
         };
         // `${$}` is the way to write a dollar sign before a brace.
-        self.0.get(name).map(|param| param.text.as_str()).or((name == "$").then_some("$")).ok_or_else(unbound)
+        self.0
+            .get(name)
+            .map(|param| param.text.as_str())
+            .or((name == "$").then_some("$"))
+            .ok_or_else(unbound)
     }
 
     /// `text` with each parameter replaced by what `show` makes of its value.
@@ -85,7 +111,10 @@ pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
             text = &text[name.len() + 3..];
             return Some(Piece::Param(name));
         }
-        let next = text.match_indices("${").map(|(at, _)| at).find(|at| leading_name(&text[*at..]).is_some());
+        let next = text
+            .match_indices("${")
+            .map(|(at, _)| at)
+            .find(|at| leading_name(&text[*at..]).is_some());
         let (plain, rest) = text.split_at(next.unwrap_or(text.len()));
         text = rest;
         (!plain.is_empty()).then_some(Piece::Text(plain))
@@ -106,9 +135,8 @@ pub(crate) fn escape_regex(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\0' => pattern.push_str("\\x00"),
-            '\\' | '^' | '$' | '.' | '|' | '?' | '*' | '+' | '(' | ')' | '[' | ']' | '{' | '}' | '-' | '#' | ' ' => {
-                pattern.extend(['\\', character])
-            }
+            '\\' | '^' | '$' | '.' | '|' | '?' | '*' | '+' | '(' | ')' | '[' | ']' | '{' | '}'
+            | '-' | '#' | ' ' => pattern.extend(['\\', character]),
             _ => pattern.push(character),
         }
     }
@@ -128,8 +156,12 @@ pub(super) enum Context {
 impl Context {
     pub fn under(self, key: &[u8]) -> Self {
         match (key, self) {
-            (b"$where" | b"$function" | b"$accumulator" | b"$code", _) | (_, Self::JavaScript) => Self::JavaScript,
-            (b"$regex" | b"$regularExpression" | b"RegExp", _) | (b"regex", Self::Expression) => Self::Regex,
+            (b"$where" | b"$function" | b"$accumulator" | b"$code", _) | (_, Self::JavaScript) => {
+                Self::JavaScript
+            }
+            (b"$regex" | b"$regularExpression" | b"RegExp", _) | (b"regex", Self::Expression) => {
+                Self::Regex
+            }
             (b"$expr" | b"pipeline" | b"$lookup", _) => Self::Expression,
             (b"$match" | b"$literal", _) => Self::Data,
             _ => self,
@@ -139,9 +171,17 @@ impl Context {
 
 impl Parser<'_> {
     /// Binds the parameters in `out[start..]`. True if one of them gave the text a leading `$`.
-    pub(super) fn bind(&self, at: usize, out: &mut Vec<u8>, start: usize, context: Context) -> Step<bool> {
+    pub(super) fn bind(
+        &self,
+        at: usize,
+        out: &mut Vec<u8>,
+        start: usize,
+        context: Context,
+    ) -> Step<bool> {
         let template = String::from_utf8_lossy(&out[start..]).into_owned();
-        let Some(params) = self.params.filter(|_| pieces(&template).any(|piece| matches!(piece, Piece::Param(_))))
+        let Some(params) = self
+            .params
+            .filter(|_| pieces(&template).any(|piece| matches!(piece, Piece::Param(_))))
         else {
             return Ok(false);
         };
@@ -149,8 +189,14 @@ impl Parser<'_> {
             return self
                 .fault(at, "a parameter cannot go into JavaScript, where it could run as code; use query operators");
         }
-        let show = if context == Context::Regex { escape_regex } else { str::to_owned };
-        let bound = params.substitute(&template, show).or_else(|unbound| self.fault(at, unbound.to_string()))?;
+        let show = if context == Context::Regex {
+            escape_regex
+        } else {
+            str::to_owned
+        };
+        let bound = params
+            .substitute(&template, show)
+            .or_else(|unbound| self.fault(at, unbound.to_string()))?;
         out.truncate(start);
         out.extend_from_slice(bound.as_bytes());
         Ok(template.starts_with("${") && bound.starts_with('$'))
@@ -170,13 +216,18 @@ impl Parser<'_> {
     }
 
     pub(super) fn bare_param(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
-        let Some(Piece::Param(name)) = pieces(self.rest()).next().filter(|_| self.template || self.params.is_some())
+        let Some(Piece::Param(name)) = pieces(self.rest())
+            .next()
+            .filter(|_| self.template || self.params.is_some())
         else {
             return self.expected("a value");
         };
         let (at, template) = (self.at, &self.rest()[..name.len() + 3]);
         self.at += template.len();
-        match self.params.map(|params| (params.typed(name), params.get(name))) {
+        match self
+            .params
+            .map(|params| (params.typed(name), params.get(name)))
+        {
             Some((Some(value), _)) if value.kind != Kind::String => {
                 out.extend_from_slice(value.bytes);
                 return Ok(value.kind);

@@ -25,9 +25,16 @@ impl<'a> Parser<'a> {
             },
         }
         if self.params.is_some() && self.bind(at, out, start, Context::Data)? {
-            return self.fault(at, "a parameter cannot be an operator: its value starts with $");
+            return self.fault(
+                at,
+                "a parameter cannot be an operator: its value starts with $",
+            );
         }
-        if out[start..].contains(&0) { self.fault(at, "a key cannot hold the character U+0000") } else { Ok(()) }
+        if out[start..].contains(&0) {
+            self.fault(at, "a key cannot hold the character U+0000")
+        } else {
+            Ok(())
+        }
     }
 
     /// Appends the content of the quoted text that starts here.
@@ -37,7 +44,8 @@ impl<'a> Parser<'a> {
         self.at += 1;
         loop {
             let rest = &bytes[self.at..];
-            let stop = memchr::memchr2(quote, b'\\', rest).ok_or_else(|| self.unclosed(opened_at, "string"))?;
+            let stop = memchr::memchr2(quote, b'\\', rest)
+                .ok_or_else(|| self.unclosed(opened_at, "string"))?;
             out.extend_from_slice(&rest[..stop]);
             self.at += stop + 1;
             if rest[stop] == quote {
@@ -49,7 +57,11 @@ impl<'a> Parser<'a> {
 
     fn escape(&mut self) -> Step<char> {
         let at = self.at - 1;
-        let letter = self.rest().chars().next().ok_or_else(|| self.unclosed(at, "string"))?;
+        let letter = self
+            .rest()
+            .chars()
+            .next()
+            .ok_or_else(|| self.unclosed(at, "string"))?;
         self.at += letter.len_utf8();
         let escaped = match letter {
             'n' => Some('\n'),
@@ -60,28 +72,50 @@ impl<'a> Parser<'a> {
             '"' | '\'' | '\\' | '/' => Some(letter),
             'u' => self.code_point(),
             // JavaScript would drop the backslash, and a pattern such as "\d" would silently change.
-            _ => return self.fault(at, format!("unknown escape \\{letter}; write \\\\ for a backslash")),
+            _ => {
+                return self.fault(
+                    at,
+                    format!("unknown escape \\{letter}; write \\\\ for a backslash"),
+                );
+            }
         };
-        escaped.map_or_else(|| self.fault(at, "\\u needs four hex digits, and a surrogate needs its pair"), Ok)
+        escaped.map_or_else(
+            || {
+                self.fault(
+                    at,
+                    "\\u needs four hex digits, and a surrogate needs its pair",
+                )
+            },
+            Ok,
+        )
     }
 
     fn code_point(&mut self) -> Option<char> {
         let unit = |text: &str| {
-            text.get(..4).filter(|hex| !hex.starts_with('+')).and_then(|hex| u16::from_str_radix(hex, 16).ok())
+            text.get(..4)
+                .filter(|hex| !hex.starts_with('+'))
+                .and_then(|hex| u16::from_str_radix(hex, 16).ok())
         };
         let first = unit(self.rest())?;
         let second = self.rest()[4..].strip_prefix("\\u").and_then(unit);
-        let character = char::decode_utf16([first].into_iter().chain(second)).next()?.ok()?;
+        let character = char::decode_utf16([first].into_iter().chain(second))
+            .next()?
+            .ok()?;
         self.at += character.len_utf16() * 6 - 2;
         Some(character)
     }
 
     pub(super) fn number(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
         let (at, rest) = (self.at, self.rest());
-        let length = rest.bytes().position(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'+' | b'.'));
+        let length = rest
+            .bytes()
+            .position(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'+' | b'.'));
         let text = &rest[..length.unwrap_or(rest.len())];
         self.at += text.len();
-        write_number(text, out).map_or_else(|| self.fault(at, format!("{text} is not a number that BSON can hold")), Ok)
+        write_number(text, out).map_or_else(
+            || self.fault(at, format!("{text} is not a number that BSON can hold")),
+            Ok,
+        )
     }
 
     pub(super) fn regex(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
@@ -99,10 +133,15 @@ impl<'a> Parser<'a> {
         });
         let length = length.ok_or_else(|| self.unclosed(at, "regular expression"))?;
         self.at += length + 2;
-        let (mut pattern, flags) = (body.as_bytes()[..length].to_vec(), self.take(|c| c.is_ascii_alphabetic()));
+        let (mut pattern, flags) = (
+            body.as_bytes()[..length].to_vec(),
+            self.take(|c| c.is_ascii_alphabetic()),
+        );
         self.bind(at, &mut pattern, 0, Context::Regex)?;
-        extended::regex(out, &pattern, &flags.replace('g', ""))
-            .map_or_else(|| self.fault(at, "a pattern cannot hold the character U+0000"), Ok)
+        extended::regex(out, &pattern, &flags.replace('g', "")).map_or_else(
+            || self.fault(at, "a pattern cannot hold the character U+0000"),
+            Ok,
+        )
     }
 
     /// A keyword, or a call such as `ISODate(...)`.
@@ -117,18 +156,26 @@ impl<'a> Parser<'a> {
             "true" | "false" => Ok(write::fixed(out, Kind::Boolean, [u8::from(word == "true")])),
             "null" => Ok(Kind::Null),
             "undefined" => Ok(Kind::Undefined),
-            "NaN" | "Infinity" => Ok(write::fixed(out, Kind::Double, word.parse().unwrap_or(f64::NAN).to_le_bytes())),
+            "NaN" | "Infinity" => Ok(write::fixed(
+                out,
+                Kind::Double,
+                word.parse().unwrap_or(f64::NAN).to_le_bytes(),
+            )),
             _ if !word.is_empty() && self.peek()? == Some(b'(') => {
                 let (outer, mut arguments) = (self.context, Vec::new());
                 self.context = outer.under(word.as_bytes());
                 self.list(&mut arguments, depth, b')')?;
                 self.context = outer;
-                extended::call(word, Value::document(&arguments), out).or_else(|message| self.fault(at, message))
+                extended::call(word, Value::document(&arguments), out)
+                    .or_else(|message| self.fault(at, message))
             }
             "MinKey" => Ok(Kind::MinKey),
             "MaxKey" => Ok(Kind::MaxKey),
             "" => self.expected("a value"),
-            _ => self.fault(at, format!("expected a value, found {word}; text needs quotes")),
+            _ => self.fault(
+                at,
+                format!("expected a value, found {word}; text needs quotes"),
+            ),
         }
     }
 
@@ -156,6 +203,9 @@ pub(super) fn write_number(text: &str, out: &mut Vec<u8>) -> Option<Kind> {
     {
         return Some(write::fixed(out, Kind::Decimal128, bits.to_le_bytes()));
     }
-    let double = text.parse::<f64>().ok().filter(|double| double.is_finite() || text.ends_with("Infinity"))?;
+    let double = text
+        .parse::<f64>()
+        .ok()
+        .filter(|double| double.is_finite() || text.ends_with("Infinity"))?;
     Some(write::fixed(out, Kind::Double, double.to_le_bytes()))
 }

@@ -7,7 +7,9 @@ fn relaxed(text: &str, value: &str, pipeline: bool) -> String {
     match parse_values(text, Some(&params), pipeline) {
         Ok(values) => {
             let mut json = Vec::new();
-            values.iter().for_each(|parsed| write_json(parsed.value(), JsonStyle::Relaxed, 0, &mut json).unwrap());
+            values.iter().for_each(|parsed| {
+                write_json(parsed.value(), JsonStyle::Relaxed, 0, &mut json).unwrap()
+            });
             String::from_utf8(json).unwrap()
         }
         Err(error) => error.to_string(),
@@ -17,15 +19,30 @@ fn relaxed(text: &str, value: &str, pipeline: bool) -> String {
 #[test]
 fn reads_the_shell_syntax() {
     for (text, json) in [
-        ("\u{feff}{a.b: 'x', /* why */ n: NumberLong('7'), // more\r\n}", r#"{"a.b":"x","n":7}"#),
+        (
+            "\u{feff}{a.b: 'x', /* why */ n: NumberLong('7'), // more\r\n}",
+            r#"{"a.b":"x","n":7}"#,
+        ),
         (
             "{d: new Date('2023-02-03'), e: ISODate('2023-02-03T08:00:00+08:00')}",
             r#"{"d":{"$date":"2023-02-03T00:00:00.000Z"},"e":{"$date":"2023-02-03T00:00:00.000Z"}}"#,
         ),
-        (r"{s: /a[/]\/b/gi}", r#"{"s":{"$regularExpression":{"pattern":"a[/]\\/b","options":"i"}}}"#),
-        (r"{s: '\ud83d\ude00\u00e9', n: [1, -.5, 1e3,]}", r#"{"s":"😀é","n":[1,-0.5,1000.0]}"#),
-        ("{n: 123456789012345678901234567890}", r#"{"n":{"$numberDecimal":"123456789012345678901234567890"}}"#),
-        ("{a: {$type: 'string'}}\n{b: {$gt: MinKey}}", r#"{"a":{"$type":"string"}}{"b":{"$gt":{"$minKey":1}}}"#),
+        (
+            r"{s: /a[/]\/b/gi}",
+            r#"{"s":{"$regularExpression":{"pattern":"a[/]\\/b","options":"i"}}}"#,
+        ),
+        (
+            r"{s: '\ud83d\ude00\u00e9', n: [1, -.5, 1e3,]}",
+            r#"{"s":"😀é","n":[1,-0.5,1000.0]}"#,
+        ),
+        (
+            "{n: 123456789012345678901234567890}",
+            r#"{"n":{"$numberDecimal":"123456789012345678901234567890"}}"#,
+        ),
+        (
+            "{a: {$type: 'string'}}\n{b: {$gt: MinKey}}",
+            r#"{"a":{"$type":"string"}}{"b":{"$gt":{"$minKey":1}}}"#,
+        ),
     ] {
         assert_eq!(relaxed(text, "", false), json);
     }
@@ -54,11 +71,26 @@ fn faults_name_their_place() {
 fn a_parameter_stays_a_value() {
     assert_eq!(relaxed("{a: ${p}}", "7", false), r#"{"a":7}"#);
     assert_eq!(relaxed("{a: ${p}}", "007", false), r#"{"a":"007"}"#);
-    assert_eq!(relaxed("{a: ${p}}", "{$ne: 1}", false), r#"{"a":"{$ne: 1}"}"#);
-    assert_eq!(relaxed("{a: 'x${p}'}", "', b: '", false), r#"{"a":"x', b: '"}"#);
-    assert_eq!(relaxed("{a: {$regex: '^${p}'}}", ".*", false), r#"{"a":{"$regex":"^\\.\\*"}}"#);
-    assert_eq!(relaxed("{$match: {a: '${p}'}}", "$b", true), r#"{"$match":{"a":"$b"}}"#);
-    assert_eq!(relaxed("{$set: {a: '${p}'}}", "$b", true), r#"{"$set":{"a":{"$literal":"$b"}}}"#);
+    assert_eq!(
+        relaxed("{a: ${p}}", "{$ne: 1}", false),
+        r#"{"a":"{$ne: 1}"}"#
+    );
+    assert_eq!(
+        relaxed("{a: 'x${p}'}", "', b: '", false),
+        r#"{"a":"x', b: '"}"#
+    );
+    assert_eq!(
+        relaxed("{a: {$regex: '^${p}'}}", ".*", false),
+        r#"{"a":{"$regex":"^\\.\\*"}}"#
+    );
+    assert_eq!(
+        relaxed("{$match: {a: '${p}'}}", "$b", true),
+        r#"{"$match":{"a":"$b"}}"#
+    );
+    assert_eq!(
+        relaxed("{$set: {a: '${p}'}}", "$b", true),
+        r#"{"$set":{"a":{"$literal":"$b"}}}"#
+    );
     assert!(relaxed("{a: {'${p}': 1}}", "$ne", false).contains("cannot be an operator"));
     assert!(relaxed("{$where: 'this.a == ${p}'}", "1", false).contains("JavaScript"));
 }

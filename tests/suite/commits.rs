@@ -24,7 +24,11 @@ pub fn generations(fixture: &Fixture, lake: &str) -> Vec<String> {
     assert_eq!(partitions.len(), PARTITIONS);
     let mut generations: Vec<_> = partitions
         .iter()
-        .map(|row| row.strip_prefix("100,100,1,").unwrap_or_else(|| panic!("a torn partition: {row}")).to_owned())
+        .map(|row| {
+            row.strip_prefix("100,100,1,")
+                .unwrap_or_else(|| panic!("a torn partition: {row}"))
+                .to_owned()
+        })
         .collect();
     generations.dedup();
     generations
@@ -37,7 +41,11 @@ pub fn another_write(lake: &str) -> String {
 }
 
 fn leftovers(fixture: &Fixture) -> Vec<String> {
-    fixture.files("").into_iter().filter(|file| file.contains("_dfmongo")).collect()
+    fixture
+        .files("")
+        .into_iter()
+        .filter(|file| file.contains("_dfmongo"))
+        .collect()
 }
 
 fn wait_for(fixture: &Fixture, child: &mut Child, ending: &str) {
@@ -55,28 +63,60 @@ fn wait_for(fixture: &Fixture, child: &mut Child, ending: &str) {
 
 #[tokio::test]
 async fn kill_9_leaves_whole_partitions_and_the_next_write_finishes_the_commit() {
-    let (fixture, mut random, mut cut_short) = (Fixture::with([]).await, fastrand::Rng::with_seed(9), 0);
+    let (fixture, mut random, mut cut_short) =
+        (Fixture::with([]).await, fastrand::Rng::with_seed(9), 0);
     fixture.csv(&write("lake/", 0, ROWS));
     let mut committed = vec!["0".to_owned()];
     for generation in 1..=24 {
-        let mut child = fixture.command(&["-c", &write("lake/", generation, ROWS)]).spawn().unwrap();
-        wait_for(&fixture, &mut child, if generation % 3 == 0 { ".staged" } else { ".commit" });
+        let mut child = fixture
+            .command(&["-c", &write("lake/", generation, ROWS)])
+            .spawn()
+            .unwrap();
+        wait_for(
+            &fixture,
+            &mut child,
+            if generation % 3 == 0 {
+                ".staged"
+            } else {
+                ".commit"
+            },
+        );
         std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
         child.kill().unwrap();
         child.wait().unwrap();
 
-        let (journalled, seen) = (fixture.path("lake/_dfmongo.commit").exists(), generations(&fixture, "lake/"));
-        assert_eq!(fixture.csv("SELECT count(*) FROM 'lake/pt=1/*.parquet'"), ["100"]);
+        let (journalled, seen) = (
+            fixture.path("lake/_dfmongo.commit").exists(),
+            generations(&fixture, "lake/"),
+        );
         assert_eq!(
-            fixture.files("lake").iter().filter(|file| file.ends_with(".parquet") && !file.contains("extra")).count(),
+            fixture.csv("SELECT count(*) FROM 'lake/pt=1/*.parquet'"),
+            ["100"]
+        );
+        assert_eq!(
+            fixture
+                .files("lake")
+                .iter()
+                .filter(|file| file.ends_with(".parquet") && !file.contains("extra"))
+                .count(),
             2 * PARTITIONS
         );
-        assert!(journalled || seen == committed || seen == [generation.to_string()], "{seen:?}");
+        assert!(
+            journalled || seen == committed || seen == [generation.to_string()],
+            "{seen:?}"
+        );
         cut_short += usize::from(journalled);
 
         fixture.csv(&another_write("lake/"));
-        committed = if journalled { vec![generation.to_string()] } else { seen };
-        assert_eq!((generations(&fixture, "lake/"), leftovers(&fixture)), (committed.clone(), Vec::new()));
+        committed = if journalled {
+            vec![generation.to_string()]
+        } else {
+            seen
+        };
+        assert_eq!(
+            (generations(&fixture, "lake/"), leftovers(&fixture)),
+            (committed.clone(), Vec::new())
+        );
     }
     assert!(cut_short > 0, "no kill landed in a commit");
 }
@@ -86,23 +126,48 @@ async fn kill_9_leaves_whole_partitions_and_the_next_write_finishes_the_commit()
 async fn a_version_1_journal_is_finished() {
     let (fixture, id) = (Fixture::with([]).await, "0123456789abcdef0123456789abcdef");
     fixture.csv("COPY (SELECT 1 AS generation, 1 AS n, 'a' AS pt) TO 'lake/' PARTITIONED BY (pt); COPY (SELECT 2 AS generation, 2 AS n) TO 'new.parquet'");
-    std::fs::rename(fixture.path("new.parquet"), fixture.path(&format!("lake/_dfmongo-{id}-0.staged"))).unwrap();
+    std::fs::rename(
+        fixture.path("new.parquet"),
+        fixture.path(&format!("lake/_dfmongo-{id}-0.staged")),
+    )
+    .unwrap();
     let journal = format!(
         r#"{{"version":1,"id":"{id}","mode":"overwrite","extension":"parquet","partitions":[{{"folder":"pt=a","files":[0]}}]}}"#
     );
-    fixture.write("lake/_dfmongo.commit", journal.replace("pt=a", "../outside"));
-    assert_has!(fixture.dfmongo(&["-c", &another_write("lake/")]).stderr, "not a commit journal");
+    fixture.write(
+        "lake/_dfmongo.commit",
+        journal.replace("pt=a", "../outside"),
+    );
+    assert_has!(
+        fixture.dfmongo(&["-c", &another_write("lake/")]).stderr,
+        "not a commit journal"
+    );
     fixture.write("lake/_dfmongo.commit", journal);
-    assert_has!(fixture.dfmongo(&["-c", "SELECT * FROM 'lake/'"]).stderr, "cut short");
+    assert_has!(
+        fixture.dfmongo(&["-c", "SELECT * FROM 'lake/'"]).stderr,
+        "cut short"
+    );
     // This write reads the table, and must see it as the finished commit leaves it.
     fixture.csv("INSERT OVERWRITE 'lake/' SELECT generation * 10, n, pt FROM 'lake/'");
-    assert_eq!(fixture.csv("SELECT generation FROM 'lake/' WHERE pt = 'a'"), ["20"]);
+    assert_eq!(
+        fixture.csv("SELECT generation FROM 'lake/' WHERE pt = 'a'"),
+        ["20"]
+    );
 }
 
 pub fn race(fixture: &Fixture, lake: &str) {
-    let writers: Vec<_> =
-        (1..=4).map(|generation| fixture.command(&["-c", &write(lake, generation, ROWS)]).spawn().unwrap()).collect();
-    for finished in writers.into_iter().map(|writer| Finished::from(writer.wait_with_output().unwrap())) {
+    let writers: Vec<_> = (1..=4)
+        .map(|generation| {
+            fixture
+                .command(&["-c", &write(lake, generation, ROWS)])
+                .spawn()
+                .unwrap()
+        })
+        .collect();
+    for finished in writers
+        .into_iter()
+        .map(|writer| Finished::from(writer.wait_with_output().unwrap()))
+    {
         assert_eq!(finished.code, Some(0), "{}", finished.stderr);
     }
     assert_eq!(generations(fixture, lake).len(), 1);
@@ -118,11 +183,19 @@ async fn writers_to_one_table_never_mix_their_rows() {
             "COPY (SELECT {n} AS n FROM range(100)) TO 'flat/' OPTIONS (mode 'overwrite', row_group_size 10, file_size 1)"
         )
     };
-    let writers: Vec<_> = (0..8).map(|n| fixture.command(&["-c", &flat(n)]).spawn().unwrap()).collect();
-    for finished in writers.into_iter().map(|writer| Finished::from(writer.wait_with_output().unwrap())) {
+    let writers: Vec<_> = (0..8)
+        .map(|n| fixture.command(&["-c", &flat(n)]).spawn().unwrap())
+        .collect();
+    for finished in writers
+        .into_iter()
+        .map(|writer| Finished::from(writer.wait_with_output().unwrap()))
+    {
         assert_eq!(finished.code, Some(0), "{}", finished.stderr);
     }
-    assert_eq!(fixture.csv("SELECT count(*), count(DISTINCT n) FROM 'flat/'"), ["100,1"]);
+    assert_eq!(
+        fixture.csv("SELECT count(*), count(DISTINCT n) FROM 'flat/'"),
+        ["100,1"]
+    );
     assert!(leftovers(&fixture).is_empty());
 }
 
@@ -132,7 +205,10 @@ async fn signals_clean_up_at_once() {
     fixture.csv(&write("lake/", 0, ROWS));
     let before = fixture.files("");
     for (name, code) in [("-INT", 130), ("-TERM", 143)] {
-        let mut child = fixture.command(&["-c", &write("lake/", 1, 1 << 40)]).spawn().unwrap();
+        let mut child = fixture
+            .command(&["-c", &write("lake/", 1, 1 << 40)])
+            .spawn()
+            .unwrap();
         wait_for(&fixture, &mut child, ".staged");
         signal(&child, name);
         assert_eq!(child.wait().unwrap().code(), Some(code));
@@ -149,7 +225,12 @@ async fn a_write_that_runs_out_of_room_changes_nothing() {
     let large = "COPY (SELECT 1 AS generation, CAST(random() * 1e18 AS BIGINT) AS n, 0 AS pt FROM range(200000)) TO 'lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')";
     let mut limited = Command::new("sh");
     limited
-        .args(["-c", "trap '' XFSZ; ulimit -f 200; exec \"$0\" -c \"$1\"", env!("CARGO_BIN_EXE_dfmongo"), large])
+        .args([
+            "-c",
+            "trap '' XFSZ; ulimit -f 200; exec \"$0\" -c \"$1\"",
+            env!("CARGO_BIN_EXE_dfmongo"),
+            large,
+        ])
         .env_remove("MONGODB_URI");
     let finished = Finished::from(limited.current_dir(fixture.path("")).output().unwrap());
     assert_has!(finished.stderr, "writing lake/", "File too large");
@@ -160,19 +241,24 @@ async fn a_write_that_runs_out_of_room_changes_nothing() {
 async fn a_rewrite_does_not_wipe_rows_that_arrived_while_it_ran() {
     let fixture = Fixture::with([]).await;
     fixture.csv("COPY (SELECT 1 AS n, 'a' AS pt) TO 'lake/' PARTITIONED BY (pt)");
-    let rewrite =
-        "COPY (SELECT n, pt FROM 'lake/', range(3000000)) TO 'lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')";
+    let rewrite = "COPY (SELECT n, pt FROM 'lake/', range(3000000)) TO 'lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')";
     let mut child = fixture.command(&["-c", rewrite]).spawn().unwrap();
     wait_for(&fixture, &mut child, ".staged");
     signal(&child, "-STOP");
     fixture.csv("INSERT INTO 'lake/' VALUES (2, 'a')");
     signal(&child, "-CONT");
-    assert_has!(Finished::from(child.wait_with_output().unwrap()).stderr, "another write changed");
+    assert_has!(
+        Finished::from(child.wait_with_output().unwrap()).stderr,
+        "another write changed"
+    );
     assert_eq!(fixture.csv("SELECT n FROM 'lake/' ORDER BY n"), ["1", "2"]);
 }
 
 fn signal(child: &Child, name: &str) {
-    Command::new("sh").args(["-c", "kill \"$0\" \"$1\"", name, &child.id().to_string()]).status().unwrap();
+    Command::new("sh")
+        .args(["-c", "kill \"$0\" \"$1\"", name, &child.id().to_string()])
+        .status()
+        .unwrap();
 }
 
 /// The same for version 2, which adds `prefix`.
@@ -187,5 +273,8 @@ async fn a_version_2_journal_is_finished() {
     );
     fixture.write("out/_dfmongo.commit", journal);
     fixture.csv("COPY (SELECT 2 AS n) TO 'out/' STORED AS CSV OPTIONS (file_prefix 'other')");
-    assert_eq!(fixture.files("out")[..3], ["_SUCCESS", &format!("day-{id}-00000.csv"), "night.csv"]);
+    assert_eq!(
+        fixture.files("out")[..3],
+        ["_SUCCESS", &format!("day-{id}-00000.csv"), "night.csv"]
+    );
 }

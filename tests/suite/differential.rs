@@ -63,7 +63,14 @@ const WORDS: [&str; 22] = [
 ];
 
 impl Family {
-    const ALL: [Self; 6] = [Self::Integer, Self::Fraction, Self::Text, Self::Time, Self::Flag, Self::List];
+    const ALL: [Self; 6] = [
+        Self::Integer,
+        Self::Fraction,
+        Self::Text,
+        Self::Time,
+        Self::Flag,
+        Self::List,
+    ];
 
     fn value(self, random: &mut Rng) -> Bson {
         match self {
@@ -83,11 +90,25 @@ impl Family {
                 ],
             ),
             Self::Fraction => {
-                let exact =
-                    ["9.99", "9.990000000000000000001", "7.5", "-1E-400", "NaN"].map(|text| bson!(decimal(text)));
-                let doubles = [0.0, -0.0, 9.99, 9.994, 9.995, 7.5, -0.004, f64::NAN, f64::INFINITY, f64::NEG_INFINITY]
-                    .map(Bson::from);
-                pick(random, &[&exact[..], &doubles, &doubles, &[bson!(7), bson!("9.99")]].concat())
+                let exact = ["9.99", "9.990000000000000000001", "7.5", "-1E-400", "NaN"]
+                    .map(|text| bson!(decimal(text)));
+                let doubles = [
+                    0.0,
+                    -0.0,
+                    9.99,
+                    9.994,
+                    9.995,
+                    7.5,
+                    -0.004,
+                    f64::NAN,
+                    f64::INFINITY,
+                    f64::NEG_INFINITY,
+                ]
+                .map(Bson::from);
+                pick(
+                    random,
+                    &[&exact[..], &doubles, &doubles, &[bson!(7), bson!("9.99")]].concat(),
+                )
             }
             Self::Text if random.u8(..3) > 0 => pick(random, &WORDS).into(),
             Self::Text => {
@@ -115,13 +136,28 @@ impl Family {
             }
             Self::Time => match random.u8(..12) {
                 0 => pick(random, &TIMES).into(),
-                1 => bson!(Timestamp { time: 1_675_296_000, increment: 1 }),
+                1 => bson!(Timestamp {
+                    time: 1_675_296_000,
+                    increment: 1
+                }),
                 2 => bson!(DateTime::from_millis(300_000_000_000_000)),
                 _ => date(pick(random, &TIMES)).into(),
             },
             Self::Flag => random.bool().into(),
             Self::List => (0..random.u8(..3))
-                .map(|_| pick(random, &[bson!(1), bson!(7), bson!("7"), bson!("a"), Bson::Null, bson!([1])]))
+                .map(|_| {
+                    pick(
+                        random,
+                        &[
+                            bson!(1),
+                            bson!(7),
+                            bson!("7"),
+                            bson!("a"),
+                            Bson::Null,
+                            bson!([1]),
+                        ],
+                    )
+                })
                 .collect::<Vec<_>>()
                 .into(),
         }
@@ -129,8 +165,20 @@ impl Family {
 
     fn sql_type(self, random: &mut Rng) -> &'static str {
         match self {
-            Self::Integer => pick(random, &["BIGINT", "BIGINT", "INT", "TINYINT", "BIGINT UNSIGNED"]),
-            Self::Fraction => pick(random, &["DOUBLE", "DOUBLE", "FLOAT", "DECIMAL(10,2)", "DECIMAL(38,21)"]),
+            Self::Integer => pick(
+                random,
+                &["BIGINT", "BIGINT", "INT", "TINYINT", "BIGINT UNSIGNED"],
+            ),
+            Self::Fraction => pick(
+                random,
+                &[
+                    "DOUBLE",
+                    "DOUBLE",
+                    "FLOAT",
+                    "DECIMAL(10,2)",
+                    "DECIMAL(38,21)",
+                ],
+            ),
             Self::Text => "STRING",
             Self::Time => pick(random, &["TIMESTAMP", "TIMESTAMP", "TIMESTAMP(6)", "DATE"]),
             Self::Flag => "BOOLEAN",
@@ -165,7 +213,17 @@ impl Family {
         let day: fn(&mut Rng) -> String = |random| {
             format!(
                 "DATE '{}'",
-                pick(random, &["2023-02-01", "2023-02-02", "2023-02-03", "2023-03-12", "2023-11-05", "1969-12-31"])
+                pick(
+                    random,
+                    &[
+                        "2023-02-01",
+                        "2023-02-02",
+                        "2023-02-03",
+                        "2023-03-12",
+                        "2023-11-05",
+                        "1969-12-31"
+                    ]
+                )
             )
         };
         let instant: fn(&mut Rng) -> String = |random| {
@@ -188,20 +246,39 @@ impl Family {
             )
         };
         match (self, random.u8(..8)) {
-            (Self::Integer | Self::Fraction, 0) => {
-                (format!("CAST({column} AS {})", pick(random, &["DOUBLE", "BIGINT", "DECIMAL(30,4)", "FLOAT"])), number)
-            }
+            (Self::Integer | Self::Fraction, 0) => (
+                format!(
+                    "CAST({column} AS {})",
+                    pick(random, &["DOUBLE", "BIGINT", "DECIMAL(30,4)", "FLOAT"])
+                ),
+                number,
+            ),
             (Self::Integer | Self::Fraction, _) => (column.to_owned(), number),
             (Self::Text, 0) => Self::Time.operand(&format!("object_id_time({column})"), random),
             (Self::Text | Self::List, _) => (column.to_owned(), |random| {
-                format!("'{}'", pick(random, &[&WORDS[..], &["63d", "63dc", "[", "z", "8"]].concat()))
+                format!(
+                    "'{}'",
+                    pick(
+                        random,
+                        &[&WORDS[..], &["63d", "63dc", "[", "z", "8"]].concat()
+                    )
+                )
             }),
             (Self::Time, 0) => (format!("CAST({column} AS DATE)"), day),
             (Self::Time, 1) => (format!("to_char({column}, '%Y%m%d')"), |random| {
-                format!("'{}'", pick(random, &["20230202", "20230203", "20231105", "2023", "20230230"]))
+                format!(
+                    "'{}'",
+                    pick(
+                        random,
+                        &["20230202", "20230203", "20231105", "2023", "20230230"]
+                    )
+                )
             }),
             (Self::Time, 2) => (format!("to_char({column}, '%d/%m/%Y %H')"), |random| {
-                format!("'{}'", pick(random, &["02/02/2023 00", "05/11/2023 01", "03/02/2023 00"]))
+                format!(
+                    "'{}'",
+                    pick(random, &["02/02/2023 00", "05/11/2023 01", "03/02/2023 00"])
+                )
             }),
             (Self::Time, 3 | 4) => (
                 format!(
@@ -217,28 +294,61 @@ impl Family {
     }
 
     fn test(self, column: &str, random: &mut Rng) -> String {
-        let ((operand, literal), not) = (self.operand(column, random), pick(random, &["", "", "NOT "]));
+        let ((operand, literal), not) = (
+            self.operand(column, random),
+            pick(random, &["", "", "NOT "]),
+        );
         match (self, random.u8(..12)) {
             (_, 0) => format!("{operand} IS {not}NULL"),
-            (Self::List, _) => format!("array_has({column}, {})", pick(random, &["1", "7", "'7'", "'a'", "'[1]'"])),
-            (Self::Flag, 1..5) => format!("{column}{}", pick(random, &["", " IS TRUE", " IS NOT TRUE", " IS FALSE"])),
+            (Self::List, _) => format!(
+                "array_has({column}, {})",
+                pick(random, &["1", "7", "'7'", "'a'", "'[1]'"])
+            ),
+            (Self::Flag, 1..5) => format!(
+                "{column}{}",
+                pick(random, &["", " IS TRUE", " IS NOT TRUE", " IS FALSE"])
+            ),
             (Self::Text, 1..4) => format!(
                 "{column} {not}{} '{}'",
                 pick(random, &["LIKE", "ILIKE"]),
-                pick(random, &["a%", "%b", "a_b", "a\\%", "É%", "7%", "[%", "%1%", "63DC%", "63%38", "a.%"])
+                pick(
+                    random,
+                    &[
+                        "a%", "%b", "a_b", "a\\%", "É%", "7%", "[%", "%1%", "63DC%", "63%38", "a.%"
+                    ]
+                )
             ),
-            (Self::Text, 4) => format!("starts_with({column}, {})", Self::List.operand(column, random).1(random)),
-            (_, 5) => format!("{operand} {not}BETWEEN {} AND {}", literal(random), literal(random)),
+            (Self::Text, 4) => format!(
+                "starts_with({column}, {})",
+                Self::List.operand(column, random).1(random)
+            ),
+            (_, 5) => format!(
+                "{operand} {not}BETWEEN {} AND {}",
+                literal(random),
+                literal(random)
+            ),
             (_, 6 | 7) => format!(
                 "{operand} {not}IN ({})",
                 (0..random.u8(1..7))
-                    .map(|_| if random.u8(..15) == 0 { "NULL".to_owned() } else { literal(random) })
+                    .map(|_| if random.u8(..15) == 0 {
+                        "NULL".to_owned()
+                    } else {
+                        literal(random)
+                    })
                     .collect::<Vec<_>>()
                     .join(", ")
             ),
             (_, 8) => format!("{operand} IS {not}DISTINCT FROM {}", literal(random)),
-            (_, 9) => format!("{} {} {operand}", literal(random), pick(random, &["<", ">="])),
-            _ => format!("{operand} {} {}", pick(random, &["=", "=", "<>", "<", "<=", ">", ">="]), literal(random)),
+            (_, 9) => format!(
+                "{} {} {operand}",
+                literal(random),
+                pick(random, &["<", ">="])
+            ),
+            _ => format!(
+                "{operand} {} {}",
+                pick(random, &["=", "=", "<>", "<", "<=", ">", ">="]),
+                literal(random)
+            ),
         }
     }
 }
@@ -248,8 +358,16 @@ type Columns = Vec<(&'static str, Family)>;
 
 fn predicate(columns: &Columns, random: &mut Rng, depth: u8) -> String {
     match random.u8(..if depth == 0 { 1 } else { 8 }) {
-        4 | 5 => format!("({} AND {})", predicate(columns, random, depth - 1), predicate(columns, random, depth - 1)),
-        6 => format!("({} OR {})", predicate(columns, random, depth - 1), predicate(columns, random, depth - 1)),
+        4 | 5 => format!(
+            "({} AND {})",
+            predicate(columns, random, depth - 1),
+            predicate(columns, random, depth - 1)
+        ),
+        6 => format!(
+            "({} OR {})",
+            predicate(columns, random, depth - 1),
+            predicate(columns, random, depth - 1)
+        ),
         7 => format!(
             "(({}) {})",
             predicate(columns, random, depth - 1),
@@ -276,7 +394,9 @@ fn query(columns: &Columns, random: &mut Rng) -> String {
                 random.u8(1..6)
             )
         }
-        4 if family != Family::List => format!("SELECT min({column}), max({column}) FROM t WHERE {sometimes}"),
+        4 if family != Family::List => {
+            format!("SELECT min({column}), max({column}) FROM t WHERE {sometimes}")
+        }
         5 if family != Family::List => {
             let (operand, literal) = family.operand(column, random);
             format!(
@@ -300,21 +420,41 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
             8..16 => Some((name.to_owned(), Bson::Null)),
             roll => Some((
                 name.to_owned(),
-                if roll < 16 + mess { pick(random, &Family::ALL) } else { family }.value(random),
+                if roll < 16 + mess {
+                    pick(random, &Family::ALL)
+                } else {
+                    family
+                }
+                .value(random),
             )),
         };
-        let (a, b, x) =
-            (field("a", families[0]), field("b", families[1]), Document::from_iter(field("x", families[2])));
-        let o = if random.u8(..100) < mess / 2 { pick(random, &[bson!(5), bson!([x]), bson!([])]) } else { x.into() };
+        let (a, b, x) = (
+            field("a", families[0]),
+            field("b", families[1]),
+            Document::from_iter(field("x", families[2])),
+        );
+        let o = if random.u8(..100) < mess / 2 {
+            pick(random, &[bson!(5), bson!([x]), bson!([])])
+        } else {
+            x.into()
+        };
         let id = pick(
             random,
             &[
                 bson!(k),
                 bson!(format!("a{k}")),
-                bson!(ObjectId::from_parts(1_675_296_000 + k as u32 * 9000, [0; 5], [0; 3])),
+                bson!(ObjectId::from_parts(
+                    1_675_296_000 + k as u32 * 9000,
+                    [0; 5],
+                    [0; 3]
+                )),
             ],
         );
-        doc! { "_id": id, "k": k, "o": o }.into_iter().chain(a).chain(b).collect::<Document>()
+        doc! { "_id": id, "k": k, "o": o }
+            .into_iter()
+            .chain(a)
+            .chain(b)
+            .collect::<Document>()
     };
     let documents: Vec<_> = (0..30).map(document).collect();
     fixture.collection().drop().await.unwrap();
@@ -329,14 +469,25 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
             documents,
         )
         .await;
-    for keys in [doc! { "a": 1 }, doc! { "b": -1 }, doc! { "o.x": 1 }, doc! { "a": 1, "k": 1 }] {
+    for keys in [
+        doc! { "a": 1 },
+        doc! { "b": -1 },
+        doc! { "o.x": 1 },
+        doc! { "a": 1, "k": 1 },
+    ] {
         if random.u8(..3) > 0 {
             fixture.index(keys).await;
         }
     }
 
     // Any values may be read as text.
-    families.iter_mut().for_each(|family| *family = if random.u8(..6) == 0 { Family::Text } else { *family });
+    families.iter_mut().for_each(|family| {
+        *family = if random.u8(..6) == 0 {
+            Family::Text
+        } else {
+            *family
+        }
+    });
     let [a, b, x] = families.map(|family| family.sql_type(random));
     let (list, mapping, member) = match random.u8(..5) {
         0 => (String::new(), None, "o['x']"),
@@ -345,19 +496,30 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
             Some(("mapping", "['_id', 'k', 'a', 'b', 'o.x']")),
             "x",
         ),
-        _ => (format!("(_id STRING, k INT, a {a}, b {b}, o STRUCT<x {x}>)"), None, "o['x']"),
+        _ => (
+            format!("(_id STRING, k INT, a {a}, b {b}, o STRUCT<x {x}>)"),
+            None,
+            "o['x']",
+        ),
     };
     let (policy, zone) = (
         pick(random, &["fail", "fail", "null", "skip"]),
-        pick(random, &["UTC", "Asia/Shanghai", "America/New_York", "+05:30"]),
+        pick(
+            random,
+            &["UTC", "Asia/Shanghai", "America/New_York", "+05:30"],
+        ),
     );
     let declare = |pushdown| {
         table(
             &list,
-            &[("on_error", policy), ("timezone", zone), ("pushdown", pushdown)]
-                .into_iter()
-                .chain(mapping)
-                .collect::<Vec<_>>(),
+            &[
+                ("on_error", policy),
+                ("timezone", zone),
+                ("pushdown", pushdown),
+            ]
+            .into_iter()
+            .chain(mapping)
+            .collect::<Vec<_>>(),
         )
     };
     (
@@ -375,7 +537,8 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
 
 #[tokio::test(flavor = "multi_thread")]
 async fn pushdown_never_changes_a_result() {
-    let setting = |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let setting =
+        |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (wanted, first_seed) = (setting("DFMONGO_QUERIES", 1000), setting("DFMONGO_SEED", 0));
     let (fixture, mut compared, mut with_rows) = (Fixture::with([]).await, 0, 0);
     let sessions = [fixture.session().await, fixture.session().await];
@@ -383,16 +546,27 @@ async fn pushdown_never_changes_a_result() {
         let mut random = Rng::with_seed(seed);
         let (declarations, columns) = random_table(&fixture, &mut random).await;
         for (session, declaration) in sessions.iter().zip(&declarations) {
-            session.sql(&format!("DROP TABLE IF EXISTS t; {declaration}")).await.unwrap();
+            session
+                .sql(&format!("DROP TABLE IF EXISTS t; {declaration}"))
+                .await
+                .unwrap();
         }
         for _ in 0..QUERIES_PER_TABLE {
             let query = query(&columns, &mut random);
             let rows = async |session: &datafusion_mongodb::Session| {
-                let mut rows = lines(&session.sql(&query).await.map_err(|error| error.to_string())?.batches);
+                let mut rows = lines(
+                    &session
+                        .sql(&query)
+                        .await
+                        .map_err(|error| error.to_string())?
+                        .batches,
+                );
                 rows.sort();
                 Ok::<_, String>(rows)
             };
-            let Ok(expected) = rows(&sessions[0]).await else { continue };
+            let Ok(expected) = rows(&sessions[0]).await else {
+                continue;
+            };
             let found = rows(&sessions[1]).await;
             // The local plan may never have decoded a column that its optimizer dropped, or stopped at its limit.
             if found.is_err() && sessions[0].sql("SELECT * FROM t").await.is_err() {
@@ -400,13 +574,18 @@ async fn pushdown_never_changes_a_result() {
             }
             // A cast or function that fails on some row is reached or not by how DataFusion short-circuits each batch.
             let sql_failed = |error: &String| {
-                ["Cast error", "Cannot cast", "out of range"].iter().any(|cause| error.contains(cause))
+                ["Cast error", "Cannot cast", "out of range"]
+                    .iter()
+                    .any(|cause| error.contains(cause))
             };
             if found.as_ref().is_err_and(sql_failed) {
                 continue;
             }
             if found.as_ref() != Ok(&expected) {
-                let plan = sessions[1].sql(&format!("EXPLAIN {query}")).await.map(|plan| lines(&plan.batches).concat());
+                let plan = sessions[1]
+                    .sql(&format!("EXPLAIN {query}"))
+                    .await
+                    .map(|plan| lines(&plan.batches).concat());
                 panic!(
                     "seed {seed}: {}\n{query}\nexpected {expected:?}\nfound {found:?}\n{}",
                     declarations[1],
@@ -423,7 +602,13 @@ async fn pushdown_never_changes_a_result() {
             );
             break;
         }
-        assert!(seed - first_seed < wanted / 5, "too few queries succeed to prove anything");
+        assert!(
+            seed - first_seed < wanted / 5,
+            "too few queries succeed to prove anything"
+        );
     }
-    assert!(with_rows * 3 > compared, "too few queries have rows to prove anything");
+    assert!(
+        with_rows * 3 > compared,
+        "too few queries have rows to prove anything"
+    );
 }

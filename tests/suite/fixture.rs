@@ -12,21 +12,41 @@ use datafusion_mongodb::{Outcome, Session, column_text};
 pub const OID: &str = "63dca714b8548a78e1dc3238";
 
 pub fn server_port() -> u16 {
-    std::env::var("DFMONGO_TEST_PORT").expect("the tests need a server: run them with scripts/test").parse().unwrap()
+    std::env::var("DFMONGO_TEST_PORT")
+        .expect("the tests need a server: run them with scripts/test")
+        .parse()
+        .unwrap()
 }
 
 /// Makes the servers on these ports a replica set, unless they are one, and waits until the first is its primary.
 pub async fn initiate(name: &str, ports: &[u16], mut config: Document) -> Client {
-    let client =
-        Client::with_uri_str(format!("mongodb://127.0.0.1:{}/?directConnection=true", ports[0])).await.unwrap();
+    let client = Client::with_uri_str(format!(
+        "mongodb://127.0.0.1:{}/?directConnection=true",
+        ports[0]
+    ))
+    .await
+    .unwrap();
     let is_primary = async || {
-        client.database("admin").run_command(doc! { "hello": 1 }).await.unwrap().get_bool("isWritablePrimary").unwrap()
+        client
+            .database("admin")
+            .run_command(doc! { "hello": 1 })
+            .await
+            .unwrap()
+            .get_bool("isWritablePrimary")
+            .unwrap()
     };
     if !is_primary().await {
-        let members = ports.iter().zip(0..).map(|(port, id)| doc! { "_id": id, "host": format!("127.0.0.1:{port}") });
+        let members = ports
+            .iter()
+            .zip(0..)
+            .map(|(port, id)| doc! { "_id": id, "host": format!("127.0.0.1:{port}") });
         config.extend(doc! { "_id": name, "members": members.collect::<Vec<_>>() });
         // Another test may be doing the same.
-        client.database("admin").run_command(doc! { "replSetInitiate": config }).await.ok();
+        client
+            .database("admin")
+            .run_command(doc! { "replSetInitiate": config })
+            .await
+            .ok();
         eventually("a primary", is_primary).await;
     }
     client
@@ -59,22 +79,47 @@ impl Fixture {
     /// `options` are those of the `create` command.
     pub async fn created(options: Document, documents: impl IntoIterator<Item = Document>) -> Self {
         initiate("tests", &[server_port()], doc! {}).await;
-        let fixture = Self::on(&format!("127.0.0.1:{}", server_port()), "directConnection=true").await;
+        let fixture = Self::on(
+            &format!("127.0.0.1:{}", server_port()),
+            "directConnection=true",
+        )
+        .await;
         fixture.create("c", options, documents).await;
         fixture
     }
 
     pub async fn on(hosts: &str, uri_options: &str) -> Self {
         let uri = format!("mongodb://{hosts}/test_{}?{uri_options}", fastrand::u64(..));
-        let database = Client::with_uri_str(&uri).await.unwrap().default_database().unwrap();
-        Self { database, uri, folder: tempfile::tempdir().unwrap(), environment: Vec::new() }
+        let database = Client::with_uri_str(&uri)
+            .await
+            .unwrap()
+            .default_database()
+            .unwrap();
+        Self {
+            database,
+            uri,
+            folder: tempfile::tempdir().unwrap(),
+            environment: Vec::new(),
+        }
     }
 
-    pub async fn create(&self, name: &str, options: Document, documents: impl IntoIterator<Item = Document>) {
-        self.database.run_command(doc! { "create": name }.into_iter().chain(options).collect()).await.unwrap();
+    pub async fn create(
+        &self,
+        name: &str,
+        options: Document,
+        documents: impl IntoIterator<Item = Document>,
+    ) {
+        self.database
+            .run_command(doc! { "create": name }.into_iter().chain(options).collect())
+            .await
+            .unwrap();
         let documents: Vec<_> = documents.into_iter().collect();
         if !documents.is_empty() {
-            self.database.collection(name).insert_many(documents).await.unwrap();
+            self.database
+                .collection(name)
+                .insert_many(documents)
+                .await
+                .unwrap();
         }
     }
 
@@ -101,8 +146,15 @@ impl Fixture {
     /// Every file below a folder, by its path from there.
     pub fn files(&self, folder: &str) -> Vec<String> {
         let root = self.path(folder);
-        let mut files: Vec<_> =
-            walk(&root).iter().map(|file| file.strip_prefix(&root).unwrap().to_string_lossy().into_owned()).collect();
+        let mut files: Vec<_> = walk(&root)
+            .iter()
+            .map(|file| {
+                file.strip_prefix(&root)
+                    .unwrap()
+                    .to_string_lossy()
+                    .into_owned()
+            })
+            .collect();
         files.sort();
         files
     }
@@ -113,12 +165,19 @@ impl Fixture {
     }
 
     pub fn builder(&self) -> datafusion_mongodb::SessionBuilder {
-        Session::builder().source(&self.uri).param("uri", &self.uri).param("dir", self.folder.path().to_string_lossy())
+        Session::builder()
+            .source(&self.uri)
+            .param("uri", &self.uri)
+            .param("dir", self.folder.path().to_string_lossy())
     }
 
     /// Runs a script in a session of its own.
     pub async fn run(&self, script: &str) -> Outcome {
-        self.session().await.sql(script).await.unwrap_or_else(|error| panic!("{error}\nin: {script}"))
+        self.session()
+            .await
+            .sql(script)
+            .await
+            .unwrap_or_else(|error| panic!("{error}\nin: {script}"))
     }
 
     pub async fn rows(&self, script: &str) -> Vec<String> {
@@ -126,13 +185,22 @@ impl Fixture {
     }
 
     pub async fn error(&self, script: &str) -> String {
-        self.session().await.sql(script).await.expect_err(script).to_string()
+        self.session()
+            .await
+            .sql(script)
+            .await
+            .expect_err(script)
+            .to_string()
     }
 
     /// The `_id`s that pass a condition, in order and with spaces between them.
     pub async fn ids(&self, declaration: &str, condition: &str) -> String {
         let source = if declaration.is_empty() { "c" } else { "t" };
-        self.rows(&format!("{declaration} SELECT _id FROM {source} WHERE {condition} ORDER BY _id")).await.join(" ")
+        self.rows(&format!(
+            "{declaration} SELECT _id FROM {source} WHERE {condition} ORDER BY _id"
+        ))
+        .await
+        .join(" ")
     }
 
     /// The command, in the fixture's folder, with no settings but the fixture's own.
@@ -147,9 +215,17 @@ impl Fixture {
         command.args(arguments).args(
             ["--param", &format!("uri={}", self.uri), "--param", "dir=."]
                 .into_iter()
-                .filter(|_| !matches!(arguments.first(), Some(&("schema" | "replicate" | "verify")))),
+                .filter(|_| {
+                    !matches!(
+                        arguments.first(),
+                        Some(&("schema" | "replicate" | "verify"))
+                    )
+                }),
         );
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -175,13 +251,29 @@ pub struct Finished {
 impl From<Output> for Finished {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
 fn walk(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { walk(&path) } else { vec![path] }).collect()
+    let entries = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    entries
+        .flat_map(|path| {
+            if path.is_dir() {
+                walk(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 /// Each row as its values with `|` between them.
@@ -195,7 +287,11 @@ pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
             .map(|(field, array)| column_text(field, array).unwrap())
             .collect();
         (0..batch.num_rows()).map(move |row| {
-            columns.iter().map(|column| column[row].as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|")
+            columns
+                .iter()
+                .map(|column| column[row].as_deref().unwrap_or("NULL"))
+                .collect::<Vec<_>>()
+                .join("|")
         })
     };
     batches.iter().flat_map(batch_lines).collect()
@@ -203,8 +299,10 @@ pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
 
 /// Declares the table `t` over the collection `c`.
 pub fn table(columns: &str, options: &[(&str, &str)]) -> String {
-    let options: String =
-        options.iter().map(|(key, value)| format!(", {key} '{}'", value.replace('\'', "''"))).collect();
+    let options: String = options
+        .iter()
+        .map(|(key, value)| format!(", {key} '{}'", value.replace('\'', "''")))
+        .collect();
     format!(
         "CREATE EXTERNAL TABLE t {columns} STORED AS MONGODB LOCATION '${{uri}}' OPTIONS (collection 'c'{options}); "
     )
@@ -248,5 +346,9 @@ pub fn decimal(text: &str) -> Decimal128 {
 }
 
 pub fn date(text: &str) -> DateTime {
-    DateTime::from_millis(chrono::DateTime::parse_from_rfc3339(text).unwrap().timestamp_millis())
+    DateTime::from_millis(
+        chrono::DateTime::parse_from_rfc3339(text)
+            .unwrap()
+            .timestamp_millis(),
+    )
 }

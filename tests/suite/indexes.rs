@@ -38,12 +38,24 @@ impl Watched {
         fixture.write(
             "keys.csv",
             (0..1000).fold("k,label\n".to_owned(), |mut text, n| {
-                writeln!(text, "{},key{:05}", n * 19, n * 17).map(|()| text).unwrap()
+                writeln!(text, "{},key{:05}", n * 19, n * 17)
+                    .map(|()| text)
+                    .unwrap()
             }),
         );
-        let session = fixture.builder().timezone("Asia/Shanghai").build().await.unwrap();
+        let session = fixture
+            .builder()
+            .timezone("Asia/Shanghai")
+            .build()
+            .await
+            .unwrap();
         session
-            .sql(&(table("(_id STRING, n INT, s STRING, ts DATE)", &[("parallelism", "4")]) + "DESCRIBE c"))
+            .sql(
+                &(table(
+                    "(_id STRING, n INT, s STRING, ts DATE)",
+                    &[("parallelism", "4")],
+                ) + "DESCRIBE c"),
+            )
             .await
             .unwrap();
         Self { fixture, session }
@@ -51,8 +63,12 @@ impl Watched {
 
     /// The rows, and the operations that they took.
     async fn run(&self, query: &str) -> (Vec<String>, Vec<Document>) {
-        let (database, profile) =
-            (&self.fixture.database, self.fixture.database.collection::<Document>("system.profile"));
+        let (database, profile) = (
+            &self.fixture.database,
+            self.fixture
+                .database
+                .collection::<Document>("system.profile"),
+        );
         profile.drop().await.unwrap();
         database.run_command(doc! { "profile": 2 }).await.unwrap();
         let rows = lines(&self.session.sql(query).await.unwrap().batches);
@@ -74,9 +90,14 @@ impl Watched {
         assert_eq!(found.len(), rows, "{query}");
         assert!(
             !operations.is_empty()
-                && operations.iter().all(|operation| operation.get_str("appName").unwrap() == "datafusion-mongodb")
+                && operations
+                    .iter()
+                    .all(|operation| operation.get_str("appName").unwrap() == "datafusion-mongodb")
         );
-        let (documents, keys) = (total(&operations, "docsExamined"), total(&operations, "keysExamined"));
+        let (documents, keys) = (
+            total(&operations, "docsExamined"),
+            total(&operations, "keysExamined"),
+        );
         assert!(
             documents <= most_examined && keys <= 2 * most_examined + 40,
             "{documents} documents and {keys} keys for {query}"
@@ -126,23 +147,54 @@ async fn each_form_examines_about_the_rows_that_it_returns() {
         (&format!("_id < '{id}'"), 9),
         ("ts >= '2023-02-02' AND ts < '2023-02-03'", 24),
         ("CAST(ts AS DATE) = '2023-02-02'", 24),
-        ("ts::DATE BETWEEN DATE '2023-02-02' AND DATE '2023-02-03'", 48),
+        (
+            "ts::DATE BETWEEN DATE '2023-02-02' AND DATE '2023-02-03'",
+            48,
+        ),
         ("to_char(ts, '%Y%m%d') = '20230202'", 24),
         ("to_char(ts, '%Y-%m') IN ('2023-02')", 28 * 24),
         ("date_trunc('day', ts) = '2023-02-02'", 24),
         ("date_trunc('month', ts) = DATE '2023-02-01'", 28 * 24),
         ("ts >= now() - INTERVAL '1 day'", 0),
-        ("object_id_time(_id) >= '2023-02-02' AND object_id_time(_id) < '2023-02-03'", 24),
+        (
+            "object_id_time(_id) >= '2023-02-02' AND object_id_time(_id) < '2023-02-03'",
+            24,
+        ),
         ("CAST(object_id_time(_id) AS DATE) = '2023-02-02'", 24),
     ] {
         // A prefix LIKE walks the keys under its prefix.
         let keys = if condition.contains("%7") { 50 } else { 0 };
-        watched.assert_cheap(&format!("SELECT n FROM c WHERE {condition}"), rows, rows as i64 + 2 + keys).await;
+        watched
+            .assert_cheap(
+                &format!("SELECT n FROM c WHERE {condition}"),
+                rows,
+                rows as i64 + 2 + keys,
+            )
+            .await;
     }
-    for (condition, rows) in [("n = 7", 1), ("s LIKE 'key0001%'", 10), ("ts = '2023-02-02'", 24)] {
-        watched.assert_cheap(&format!("SELECT n FROM t WHERE {condition}"), rows, rows as i64 + 2).await;
+    for (condition, rows) in [
+        ("n = 7", 1),
+        ("s LIKE 'key0001%'", 10),
+        ("ts = '2023-02-02'", 24),
+    ] {
+        watched
+            .assert_cheap(
+                &format!("SELECT n FROM t WHERE {condition}"),
+                rows,
+                rows as i64 + 2,
+            )
+            .await;
     }
-    assert_eq!(total(&watched.run("SELECT n FROM c WHERE s ILIKE 'KEY0001%'").await.1, "nreturned"), 10);
+    assert_eq!(
+        total(
+            &watched
+                .run("SELECT n FROM c WHERE s ILIKE 'KEY0001%'")
+                .await
+                .1,
+            "nreturned"
+        ),
+        10
+    );
 
     for (query, rows) in [
         ("SELECT * FROM c LIMIT 10", 10),
@@ -150,8 +202,14 @@ async fn each_form_examines_about_the_rows_that_it_returns() {
         ("SELECT s FROM c ORDER BY ts DESC, n LIMIT 5 OFFSET 5", 5),
         ("SELECT n FROM c ORDER BY _id DESC LIMIT 10", 10),
         ("SELECT n FROM t ORDER BY _id LIMIT 10", 10),
-        ("SELECT x FROM (SELECT a['x'] AS x FROM c) ORDER BY x LIMIT 10", 10),
-        ("SELECT n FROM c WHERE ts >= '2024-01-01' ORDER BY ts LIMIT 10", 10),
+        (
+            "SELECT x FROM (SELECT a['x'] AS x FROM c) ORDER BY x LIMIT 10",
+            10,
+        ),
+        (
+            "SELECT n FROM c WHERE ts >= '2024-01-01' ORDER BY ts LIMIT 10",
+            10,
+        ),
         ("SELECT min(n), max(n), max(ts), min(p), max(f) FROM c", 1),
     ] {
         watched.assert_cheap(query, rows, 30).await;
@@ -164,13 +222,20 @@ async fn each_form_examines_about_the_rows_that_it_returns() {
         "t c JOIN '${dir}/keys.csv' k ON c.n = k.k",
         "c WHERE n IN (SELECT k FROM '${dir}/keys.csv')",
     ] {
-        watched.assert_cheap(&format!("SELECT c.s FROM {join}"), 1000, 1010).await;
+        watched
+            .assert_cheap(&format!("SELECT c.s FROM {join}"), 1000, 1010)
+            .await;
     }
 
-    for (query, count) in
-        [("SELECT count(*) FROM c", "20000"), ("SELECT count(*) FROM c WHERE g = 1 AND s >= 'key1'", "2500")]
-    {
+    for (query, count) in [
+        ("SELECT count(*) FROM c", "20000"),
+        ("SELECT count(*) FROM c WHERE g = 1 AND s >= 'key1'", "2500"),
+    ] {
         let (rows, operations) = watched.run(query).await;
-        assert_eq!((rows, total(&operations, "nreturned")), (vec![count.to_owned()], 1), "{query}");
+        assert_eq!(
+            (rows, total(&operations, "nreturned")),
+            (vec![count.to_owned()], 1),
+            "{query}"
+        );
     }
 }

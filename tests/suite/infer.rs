@@ -11,15 +11,27 @@ use crate::{assert_has, docs};
 /// Enough documents to be sampled, with `odd` where no probe lands.
 fn needle(usual: impl Into<Bson>, odd: impl Into<Bson>) -> Vec<Document> {
     let usual = usual.into();
-    numbered("v", repeat_n(usual.clone(), 6_500).chain([odd.into()]).chain(repeat_n(usual, 5_499)))
+    numbered(
+        "v",
+        repeat_n(usual.clone(), 6_500)
+            .chain([odd.into()])
+            .chain(repeat_n(usual, 5_499)),
+    )
 }
 
 /// The declared type of `v`, and its values.
 async fn inferred(documents: Vec<Document>) -> String {
     let fixture = Fixture::with(documents).await;
     let ddl = fixture.session().await.schema_ddl("c").await.unwrap();
-    let sql_type = ddl.lines().find_map(|line| line.strip_prefix("  v ")?.split(", --").next()).unwrap().to_owned();
-    let (direct, declared) = ("SELECT v FROM c ORDER BY _id", format!("{ddl} SELECT v FROM c ORDER BY _id"));
+    let sql_type = ddl
+        .lines()
+        .find_map(|line| line.strip_prefix("  v ")?.split(", --").next())
+        .unwrap()
+        .to_owned();
+    let (direct, declared) = (
+        "SELECT v FROM c ORDER BY _id",
+        format!("{ddl} SELECT v FROM c ORDER BY _id"),
+    );
     assert_eq!(fixture.rows(direct).await, fixture.rows(&declared).await);
     format!("{sql_type}: {}", fixture.rows(direct).await.join(" "))
 }
@@ -28,12 +40,27 @@ async fn inferred(documents: Vec<Document>) -> String {
 async fn types_widen_without_loss() {
     let big = (1_i64 << 53) + 1;
     for (documents, expected) in [
-        (docs!("v": 5, (1_i64 << 40), null), "BIGINT: 5 1099511627776 NULL"),
+        (
+            docs!("v": 5, (1_i64 << 40), null),
+            "BIGINT: 5 1099511627776 NULL",
+        ),
         (docs!("v": 1, 1.5), "DOUBLE: 1.0 1.5"),
-        (docs!("v": big, 0.25), "DECIMAL(38,2): 9007199254740993.00 0.25"),
-        (docs!("v": (decimal("0.00000012"))), "DECIMAL(38,8): 0.00000012"),
-        (docs!("v": (decimal("1.5")), 0.125, 2), "DECIMAL(38,3): 1.500 0.125 2.000"),
-        (docs!("v": (decimal("1.5")), (decimal("NaN")), (decimal("9.9E+6000"))), "STRING: 1.5 NaN 9.9E+6000"),
+        (
+            docs!("v": big, 0.25),
+            "DECIMAL(38,2): 9007199254740993.00 0.25",
+        ),
+        (
+            docs!("v": (decimal("0.00000012"))),
+            "DECIMAL(38,8): 0.00000012",
+        ),
+        (
+            docs!("v": (decimal("1.5")), 0.125, 2),
+            "DECIMAL(38,3): 1.500 0.125 2.000",
+        ),
+        (
+            docs!("v": (decimal("1.5")), (decimal("NaN")), (decimal("9.9E+6000"))),
+            "STRING: 1.5 NaN 9.9E+6000",
+        ),
         (docs!("v": 123, "00123"), "STRING: 123 00123"),
         (
             docs!("v": (date("2023-01-01T00:00:00Z")), (date("2023-02-03T06:17:56.554Z"))),
@@ -50,7 +77,10 @@ async fn types_widen_without_loss() {
             r#"STRUCT<sku STRING, qty BIGINT>[]: [{"sku":"a","qty":2},{"sku":null,"qty":3}]"#,
         ),
         (docs!("v": { "a": 1 }, 5), r#"STRING: {"a":1} 5"#),
-        (docs!("v": { "2023-01": 1 }, { "2023-02": 2.5 }), r#"MAP(STRING, DOUBLE): {"2023-01":1.0} {"2023-02":2.5}"#),
+        (
+            docs!("v": { "2023-01": 1 }, { "2023-02": 2.5 }),
+            r#"MAP(STRING, DOUBLE): {"2023-01":1.0} {"2023-02":2.5}"#,
+        ),
         (
             docs!("v": (Binary { subtype: BinarySubtype::Md5, bytes: vec![1] })),
             r#"STRING: {"$binary":{"base64":"AQ==","subType":"05"}}"#,
@@ -62,16 +92,25 @@ async fn types_widen_without_loss() {
 
 #[tokio::test]
 async fn ids_are_text_that_remembers_its_type() {
-    let uuid = Binary { subtype: BinarySubtype::Uuid, bytes: 7_u128.to_be_bytes().to_vec() };
-    let fixture = Fixture::with([doc! { "_id": ObjectId::parse_str(OID).unwrap(), "u": uuid }]).await;
+    let uuid = Binary {
+        subtype: BinarySubtype::Uuid,
+        bytes: 7_u128.to_be_bytes().to_vec(),
+    };
+    let fixture =
+        Fixture::with([doc! { "_id": ObjectId::parse_str(OID).unwrap(), "u": uuid }]).await;
     let outcome =
         fixture.run("SELECT _id, u, object_id_time(_id) FROM c WHERE u = '00000000-0000-0000-0000-000000000007'").await;
     assert_eq!(
         lines(&outcome.batches),
-        [format!("{OID}|00000000-0000-0000-0000-000000000007|2023-02-03T06:17:56.000Z")]
+        [format!(
+            "{OID}|00000000-0000-0000-0000-000000000007|2023-02-03T06:17:56.000Z"
+        )]
     );
     let schema = outcome.schema.unwrap();
-    assert_eq!([0, 1].map(|column| schema.field(column).metadata()[BSON_TYPE_KEY].as_str()), ["objectId", "uuid"]);
+    assert_eq!(
+        [0, 1].map(|column| schema.field(column).metadata()[BSON_TYPE_KEY].as_str()),
+        ["objectId", "uuid"]
+    );
 }
 
 #[tokio::test]
@@ -83,7 +122,10 @@ async fn odd_names_match_as_typed() {
     let query = r#"SELECT userId, userid, "a.b", a['b'], "$c", "select", _rest FROM c WHERE "a.b" = 3 AND "$c" = 5"#;
     let ddl = fixture.session().await.schema_ddl("c").await.unwrap();
     for script in [query.to_owned(), ddl + query] {
-        assert_eq!(fixture.rows(&script).await, [r#"1|2|3|4|5|8|{"_rest":6,"":7}"#]);
+        assert_eq!(
+            fixture.rows(&script).await,
+            [r#"1|2|3|4|5|8|{"_rest":6,"":7}"#]
+        );
     }
 }
 
@@ -94,14 +136,34 @@ async fn a_value_that_the_sample_did_not_foresee_runs_the_statement_again() {
         (needle(1, "00123"), "SELECT min(v) FROM c", "00123"),
         (needle(MISSING, "x"), "SELECT count(v) FROM c", "1"),
         (needle(Bson::Null, 7), "SELECT sum(v) FROM c", "7"),
-        (needle(bson!({ "a": 1 }), bson!({ "b": 2 })), "SELECT sum(v['b']) FROM c", "2"),
-        (needle(bson!({ "a": 1 }), bson!({ "a": 1, "b": 2 })), "SELECT count(DISTINCT v) FROM c", "2"),
-        (needle(1, 0.5), "CREATE VIEW w AS SELECT v FROM c; SELECT sum(v) FROM w", "11999.5"),
-        (needle(1, 0.5), "COPY c TO '${dir}/c.parquet'; SELECT sum(v) FROM '${dir}/c.parquet'", "11999.5"),
+        (
+            needle(bson!({ "a": 1 }), bson!({ "b": 2 })),
+            "SELECT sum(v['b']) FROM c",
+            "2",
+        ),
+        (
+            needle(bson!({ "a": 1 }), bson!({ "a": 1, "b": 2 })),
+            "SELECT count(DISTINCT v) FROM c",
+            "2",
+        ),
+        (
+            needle(1, 0.5),
+            "CREATE VIEW w AS SELECT v FROM c; SELECT sum(v) FROM w",
+            "11999.5",
+        ),
+        (
+            needle(1, 0.5),
+            "COPY c TO '${dir}/c.parquet'; SELECT sum(v) FROM '${dir}/c.parquet'",
+            "11999.5",
+        ),
     ] {
         let outcome = Fixture::with(documents).await.run(query).await;
         assert_eq!(lines(&outcome.batches), [expected]);
-        assert!(query.contains(';') || outcome.report.notices[0].contains("inferring from every document"), "{query}");
+        assert!(
+            query.contains(';')
+                || outcome.report.notices[0].contains("inferring from every document"),
+            "{query}"
+        );
     }
 }
 
@@ -109,24 +171,49 @@ async fn a_value_that_the_sample_did_not_foresee_runs_the_statement_again() {
 async fn a_large_source_is_not_read_again_unasked() {
     let fixture = Fixture::with(needle(1, 0.5)).await;
     assert_has!(
-        fixture.error("SET dfmongo.reinfer_limit = '1KB'; SELECT sum(v) FROM c").await,
+        fixture
+            .error("SET dfmongo.reinfer_limit = '1KB'; SELECT sum(v) FROM c")
+            .await,
         "0.5",
         "larger than 1KB"
     );
-    let outcome = fixture.run(&(table("", &[("infer", "all")]) + "SELECT sum(v) FROM t")).await;
-    assert_eq!((lines(&outcome.batches), outcome.report.notices.len()), (vec!["11999.5".to_owned()], 0));
+    let outcome = fixture
+        .run(&(table("", &[("infer", "all")]) + "SELECT sum(v) FROM t"))
+        .await;
+    assert_eq!(
+        (lines(&outcome.batches), outcome.report.notices.len()),
+        (vec!["11999.5".to_owned()], 0)
+    );
 }
 
 #[tokio::test]
 async fn rest_holds_unseen_fields_at_any_depth() {
     let usual = bson!({ "a": 1, "l": [{ "x": 1 }] });
-    let fixture = Fixture::with(needle(usual, bson!({ "a": 1, "b": 2, "l": [{ "x": 1 }, { "x": 1, "y": 3 }] }))).await;
+    let fixture = Fixture::with(needle(
+        usual,
+        bson!({ "a": 1, "b": 2, "l": [{ "x": 1 }, { "x": 1, "y": 3 }] }),
+    ))
+    .await;
     assert_eq!(
-        fixture.rows("SELECT _rest FROM c WHERE _rest IS NOT NULL").await,
+        fixture
+            .rows("SELECT _rest FROM c WHERE _rest IS NOT NULL")
+            .await,
         [r#"{"v":{"b":2,"l":[null,{"y":3}]}}"#]
     );
-    assert_eq!(fixture.rows("SELECT sum(json_get_int(_rest, 'v', 'b')) FROM c").await, ["2"]);
-    assert_eq!(fixture.run("COPY c TO '${dir}/c.parquet'").await.report.documents_with_rest, 1);
+    assert_eq!(
+        fixture
+            .rows("SELECT sum(json_get_int(_rest, 'v', 'b')) FROM c")
+            .await,
+        ["2"]
+    );
+    assert_eq!(
+        fixture
+            .run("COPY c TO '${dir}/c.parquet'")
+            .await
+            .report
+            .documents_with_rest,
+        1
+    );
 }
 
 #[tokio::test]
@@ -152,18 +239,22 @@ async fn the_sample_spans_every_type_of_id_and_is_the_same_each_time() {
 
 #[tokio::test]
 async fn keys_that_are_data_do_not_become_columns() {
-    let fixture = Fixture::with(
-        (0..2000).map(|n| doc! { "_id": n, format!("user{n}"): n, "scores": { format!("game{}", n % 100): n } }),
-    )
+    let fixture = Fixture::with((0..2000).map(
+        |n| doc! { "_id": n, format!("user{n}"): n, "scores": { format!("game{}", n % 100): n } },
+    ))
     .await;
-    assert_eq!(fixture.rows("SELECT * FROM c WHERE _id = 7").await, [r#"7|{"game7":7}|{"user7":7}"#]);
+    assert_eq!(
+        fixture.rows("SELECT * FROM c WHERE _id = 7").await,
+        [r#"7|{"game7":7}|{"user7":7}"#]
+    );
     assert_eq!(fixture.rows("SELECT sum(user7) FROM c").await, ["7"]);
 }
 
 #[tokio::test]
 async fn empty_and_deep_values_reach_parquet() {
     let deep = (0..90).fold(bson!(1), |inner, _| bson!({ "d": inner }));
-    let fixture = Fixture::with([doc! { "_id": 1, "o": {}, "l": [], "n": null, "deep": deep }]).await;
+    let fixture =
+        Fixture::with([doc! { "_id": 1, "o": {}, "l": [], "n": null, "deep": deep }]).await;
     let rows = fixture
         .rows("COPY (SELECT * FROM c) TO '${dir}/all.parquet'; SELECT o, l, n, deep FROM '${dir}/all.parquet'")
         .await;
@@ -173,10 +264,15 @@ async fn empty_and_deep_values_reach_parquet() {
 
 #[tokio::test]
 async fn a_query_that_matches_nothing_leaves_the_table_its_columns() {
-    let outcome =
-        Fixture::with(docs!("v": 1)).await.run(&(table("", &[("query", "{v: 99}")]) + "SELECT v FROM t")).await;
+    let outcome = Fixture::with(docs!("v": 1))
+        .await
+        .run(&(table("", &[("query", "{v: 99}")]) + "SELECT v FROM t"))
+        .await;
     assert_eq!(
-        (outcome.report.rows_returned, outcome.schema.unwrap().field(0).data_type().to_string()),
+        (
+            outcome.report.rows_returned,
+            outcome.schema.unwrap().field(0).data_type().to_string()
+        ),
         (0, "Int64".to_owned())
     );
 }

@@ -7,7 +7,11 @@ use crate::{assert_has, docs};
 /// What each value becomes in a column of this type, where NULL stands for a misfit.
 async fn read_as(sql_type: &str, values: Vec<Bson>) -> String {
     let declared = table(&format!("(_id INT, v {sql_type})"), &[("on_error", "null")]);
-    Fixture::with(numbered("v", values)).await.rows(&(declared + "SELECT v FROM t ORDER BY _id")).await.join(" ")
+    Fixture::with(numbered("v", values))
+        .await
+        .rows(&(declared + "SELECT v FROM t ORDER BY _id"))
+        .await
+        .join(" ")
 }
 
 macro_rules! check {
@@ -29,7 +33,13 @@ async fn numbers_convert_only_without_loss() {
 
 #[tokio::test]
 async fn times_take_dates_timestamps_and_iso_text() {
-    let (at, stamp) = (date("2023-02-03T06:17:56.554Z"), Timestamp { time: 60, increment: 9 });
+    let (at, stamp) = (
+        date("2023-02-03T06:17:56.554Z"),
+        Timestamp {
+            time: 60,
+            increment: 9,
+        },
+    );
     check!("TIMESTAMP": at, stamp, "2023-02-03T08:00+08:00", "2023-02-03 01:02:03.000004", 5
         => "2023-02-03T06:17:56.554Z 1970-01-01T00:01:00.000Z 2023-02-03T00:00:00.000Z NULL NULL");
     check!("TIMESTAMP(6)": "2023-02-03 01:02:03.000004" => "2023-02-03T01:02:03.000004Z");
@@ -39,8 +49,14 @@ async fn times_take_dates_timestamps_and_iso_text() {
 #[tokio::test]
 async fn text_takes_everything_and_the_others_only_their_own() {
     let (uuid, bytes) = (
-        Binary { subtype: BinarySubtype::Uuid, bytes: vec![7; 16] },
-        Binary { subtype: BinarySubtype::Generic, bytes: vec![1, 2] },
+        Binary {
+            subtype: BinarySubtype::Uuid,
+            bytes: vec![7; 16],
+        },
+        Binary {
+            subtype: BinarySubtype::Generic,
+            bytes: vec![1, 2],
+        },
     );
     check!("STRING": "a", 7, 7.0, true, (uuid.clone()), (bytes.clone()), { "a": [1, null, "é\n"] }, (Bson::MinKey)
         => r#"a 7 7.0 true 07070707-0707-0707-0707-070707070707 AQI= {"a":[1,null,"é\n"]} {"$minKey":1}"#);
@@ -57,27 +73,54 @@ async fn nested_types_null_only_the_value_that_misfits() {
 
 #[tokio::test]
 async fn a_misfit_names_everything_needed_to_find_it() {
-    let error =
-        Fixture::with(docs!("n": 3, 3.7)).await.error(&(table("(_id INT, n BIGINT)", &[]) + "SELECT n FROM t")).await;
-    assert_has!(error, ".c: _id 2: n holds 3.7 (double)", "BIGINT", "on_error");
+    let error = Fixture::with(docs!("n": 3, 3.7))
+        .await
+        .error(&(table("(_id INT, n BIGINT)", &[]) + "SELECT n FROM t"))
+        .await;
+    assert_has!(
+        error,
+        ".c: _id 2: n holds 3.7 (double)",
+        "BIGINT",
+        "on_error"
+    );
 }
 
 #[tokio::test]
 async fn a_path_gives_null_through_a_scalar_and_misfits_through_an_array() {
     let fixture = Fixture::with(docs!("a": { "x": 1 }, 5, null, [{ "x": 2 }])).await;
     let declared = |policy| {
-        table("", &[("mapping", "{name: '_id', type: 'int'} {name: 'a.x', type: 'long'}"), ("on_error", policy)])
+        table(
+            "",
+            &[
+                (
+                    "mapping",
+                    "{name: '_id', type: 'int'} {name: 'a.x', type: 'long'}",
+                ),
+                ("on_error", policy),
+            ],
+        )
     };
-    assert_eq!(fixture.rows(&(declared("skip") + "SELECT * FROM t")).await, ["1|1", "2|NULL", "3|NULL"]);
-    assert_has!(fixture.error(&(declared("fail") + "SELECT * FROM t")).await, "_id 4", "a.x goes through an array");
+    assert_eq!(
+        fixture.rows(&(declared("skip") + "SELECT * FROM t")).await,
+        ["1|1", "2|NULL", "3|NULL"]
+    );
+    assert_has!(
+        fixture.error(&(declared("fail") + "SELECT * FROM t")).await,
+        "_id 4",
+        "a.x goes through an array"
+    );
 }
 
 #[tokio::test]
 async fn a_mapping_alone_names_and_types_its_columns() {
-    let fixture =
-        Fixture::with([doc! { "_id": 1, "a": { "x": 1.5, "y": "k" }, "b": { "x": 2 }, "l": [1, null, "z"] }]).await;
+    let fixture = Fixture::with([
+        doc! { "_id": 1, "a": { "x": 1.5, "y": "k" }, "b": { "x": 2 }, "l": [1, null, "z"] },
+    ])
+    .await;
     let mapping = r#"["a.x", "b.x", {"name": "a.y", "as": "why"}, "'text'", "20211026", 123.12, {"Name": "l", "TYPE": "Document.Array", "splitter": "; "}]"#;
-    let outcome = fixture.run(&(table("", &[("mapping", mapping)]) + "SELECT * FROM t")).await;
+    let outcome = fixture
+        .run(&(table("", &[("mapping", mapping)]) + "SELECT * FROM t"))
+        .await;
     let columns: Vec<_> = outcome
         .schema
         .unwrap()
@@ -87,9 +130,20 @@ async fn a_mapping_alone_names_and_types_its_columns() {
         .collect();
     assert_eq!(
         columns,
-        ["a_x Float64", "b_x Int64", "why Utf8", "constant_4 Utf8", "constant_5 Int64", "constant_6 Float64", "l Utf8"]
+        [
+            "a_x Float64",
+            "b_x Int64",
+            "why Utf8",
+            "constant_4 Utf8",
+            "constant_5 Int64",
+            "constant_6 Float64",
+            "l Utf8"
+        ]
     );
-    assert_eq!(crate::fixture::lines(&outcome.batches), ["1.5|2|k|text|20211026|123.12|1; ; z"]);
+    assert_eq!(
+        crate::fixture::lines(&outcome.batches),
+        ["1.5|2|k|text|20211026|123.12|1; ; z"]
+    );
 }
 
 #[tokio::test]
@@ -100,27 +154,51 @@ async fn combine_keeps_unmapped_siblings_and_is_null_when_nothing_is_left() {
         doc! { "_id": 3, "a": 9 },
     ])
     .await;
-    let more = async |mapping| fixture.rows(&(table("", &[("mapping", mapping)]) + "SELECT more FROM t")).await;
+    let more = async |mapping| {
+        fixture
+            .rows(&(table("", &[("mapping", mapping)]) + "SELECT more FROM t"))
+            .await
+    };
     assert_eq!(
         more("{name: 'a.x', type: 'document.long'} {name: 'more', type: 'combine'}").await,
-        [r#"{"_id":1,"a":{"y":2},"b":3}"#, r#"{"_id":2}"#, r#"{"_id":3,"a":9}"#]
+        [
+            r#"{"_id":1,"a":{"y":2},"b":3}"#,
+            r#"{"_id":2}"#,
+            r#"{"_id":3,"a":9}"#
+        ]
     );
-    assert_eq!(more("'_id' 'a' {name: 'more', type: 'combine'}").await, [r#"{"b":3}"#, "NULL", "NULL"]);
+    assert_eq!(
+        more("'_id' 'a' {name: 'more', type: 'combine'}").await,
+        [r#"{"b":3}"#, "NULL", "NULL"]
+    );
 }
 
 #[tokio::test]
 async fn json_styles() {
-    let fixture =
-        Fixture::with(docs!("d": { "n": 1_i64, "p": decimal("1.10"), "at": date("2023-02-03T06:17:56Z") })).await;
+    let fixture = Fixture::with(
+        docs!("d": { "n": 1_i64, "p": decimal("1.10"), "at": date("2023-02-03T06:17:56Z") }),
+    )
+    .await;
     for (style, json) in [
-        ("plain", r#"{"n":1,"p":"1.10","at":"2023-02-03T06:17:56.000Z"}"#),
-        ("relaxed", r#"{"n":1,"p":{"$numberDecimal":"1.10"},"at":{"$date":"2023-02-03T06:17:56.000Z"}}"#),
+        (
+            "plain",
+            r#"{"n":1,"p":"1.10","at":"2023-02-03T06:17:56.000Z"}"#,
+        ),
+        (
+            "relaxed",
+            r#"{"n":1,"p":{"$numberDecimal":"1.10"},"at":{"$date":"2023-02-03T06:17:56.000Z"}}"#,
+        ),
         (
             "CANONICAL",
             r#"{"n":{"$numberLong":"1"},"p":{"$numberDecimal":"1.10"},"at":{"$date":{"$numberLong":"1675405076000"}}}"#,
         ),
     ] {
-        assert_eq!(fixture.rows(&(table("(d STRING)", &[("json", style)]) + "SELECT d FROM t")).await, [json]);
+        assert_eq!(
+            fixture
+                .rows(&(table("(d STRING)", &[("json", style)]) + "SELECT d FROM t"))
+                .await,
+            [json]
+        );
     }
 }
 
@@ -131,21 +209,43 @@ async fn dates_and_text_without_an_offset_are_in_the_tables_zone() {
     )
     .await;
     let declared = |columns| table(columns, &[("timezone", "Asia/Shanghai")]);
-    assert_eq!(fixture.ids(&declared("(_id INT, d DATE)"), "d = DATE '2023-02-03'").await, "1 2");
-    for condition in
-        ["d >= '2023-02-03'", "d >= DATE '2023-02-03'", "CAST(d AS DATE) = '2023-02-03'", "extract(day FROM d) = 3"]
-    {
-        assert_eq!(fixture.ids(&declared("(_id INT, d TIMESTAMP)"), condition).await, "1 2", "{condition}");
+    assert_eq!(
+        fixture
+            .ids(&declared("(_id INT, d DATE)"), "d = DATE '2023-02-03'")
+            .await,
+        "1 2"
+    );
+    for condition in [
+        "d >= '2023-02-03'",
+        "d >= DATE '2023-02-03'",
+        "CAST(d AS DATE) = '2023-02-03'",
+        "extract(day FROM d) = 3",
+    ] {
+        assert_eq!(
+            fixture
+                .ids(&declared("(_id INT, d TIMESTAMP)"), condition)
+                .await,
+            "1 2",
+            "{condition}"
+        );
     }
 }
 
 #[tokio::test]
 async fn to_timestamp_follows_the_sessions_zone() {
     let fixture = Fixture::with([doc! { "seconds": 86_400, "day": "19700103" }]).await;
-    let session = fixture.builder().timezone("Asia/Tokyo").build().await.unwrap();
+    let session = fixture
+        .builder()
+        .timezone("Asia/Tokyo")
+        .build()
+        .await
+        .unwrap();
     let query = "SELECT to_unixtime(to_timestamp(seconds)), to_unixtime(to_timestamp_seconds(seconds)),
         to_unixtime(to_timestamp(day || ' 00:00', '%Y%m%d %H:%M')), to_char(to_timestamp(seconds), '%H') FROM c";
-    assert_eq!(lines(&session.sql(query).await.unwrap().batches), ["86400|86400|140400|09"]);
+    assert_eq!(
+        lines(&session.sql(query).await.unwrap().batches),
+        ["86400|86400|140400|09"]
+    );
 }
 
 #[tokio::test]
@@ -160,21 +260,35 @@ async fn the_year_9999_fits_and_compares() {
         "date_trunc('month', d) = '9999-12-01'",
         "d = TIMESTAMP '9999-12-31 00:00:00'",
     ] {
-        assert_eq!(fixture.ids(&table("(_id INT, d TIMESTAMP)", &[]), condition).await, "1", "{condition}");
+        assert_eq!(
+            fixture
+                .ids(&table("(_id INT, d TIMESTAMP)", &[]), condition)
+                .await,
+            "1",
+            "{condition}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_literal_compared_with_a_decimal_keeps_its_digits() {
-    let fixture =
-        Fixture::with(docs!("p": (decimal("9999999.4999999999")), (decimal("9999999.5")), (decimal("-0.1")))).await;
+    let fixture = Fixture::with(
+        docs!("p": (decimal("9999999.4999999999")), (decimal("9999999.5")), (decimal("-0.1"))),
+    )
+    .await;
     for (condition, ids) in [
         ("p = 9999999.4999999999", "1"),
         ("p = 9999999.5", "2"),
         ("p IN (-0.1, 9999999.4999999999)", "1 3"),
         ("p > 9999999.49999999990001", "2"),
     ] {
-        assert_eq!(fixture.ids(&table("(_id INT, p DECIMAL(38,18))", &[]), condition).await, ids, "{condition}");
+        assert_eq!(
+            fixture
+                .ids(&table("(_id INT, p DECIMAL(38,18))", &[]), condition)
+                .await,
+            ids,
+            "{condition}"
+        );
     }
     assert_eq!(
         fixture
@@ -182,16 +296,38 @@ async fn a_literal_compared_with_a_decimal_keeps_its_digits() {
             .await,
         ["1"]
     );
-    assert_eq!(fixture.rows("CREATE VIEW v AS SELECT _id FROM c WHERE p = 9999999.5; SELECT * FROM v").await, ["2"]);
+    assert_eq!(
+        fixture
+            .rows("CREATE VIEW v AS SELECT _id FROM c WHERE p = 9999999.5; SELECT * FROM v")
+            .await,
+        ["2"]
+    );
 }
 
 #[tokio::test]
 async fn skip_drops_the_same_rows_in_every_query() {
     let fixture = Fixture::with(docs!("n": 1, "oops", 3)).await;
     let declared = table("(_id INT, n BIGINT)", &[("on_error", "skip")]);
-    assert_eq!(fixture.rows(&format!("{declared} SELECT count(*) FROM t")).await, ["2"]);
-    assert_eq!(fixture.rows(&format!("{declared} SELECT _id FROM t LIMIT 2")).await, ["1", "3"]);
-    assert_eq!(fixture.run(&format!("{declared} SELECT _id FROM t")).await.report.documents_skipped, 1);
+    assert_eq!(
+        fixture
+            .rows(&format!("{declared} SELECT count(*) FROM t"))
+            .await,
+        ["2"]
+    );
+    assert_eq!(
+        fixture
+            .rows(&format!("{declared} SELECT _id FROM t LIMIT 2"))
+            .await,
+        ["1", "3"]
+    );
+    assert_eq!(
+        fixture
+            .run(&format!("{declared} SELECT _id FROM t"))
+            .await
+            .report
+            .documents_skipped,
+        1
+    );
 }
 
 #[tokio::test]
@@ -204,15 +340,28 @@ async fn max_errors_fails_before_any_commit_and_rejects_keep_whole_documents() {
     ])
     .await;
     let copy = |most| {
-        table("(n BIGINT)", &[("on_error", "null"), ("max_errors", most), ("rejects", "${dir}/rejects")])
-            + "COPY t TO '${dir}/out/'"
+        table(
+            "(n BIGINT)",
+            &[
+                ("on_error", "null"),
+                ("max_errors", most),
+                ("rejects", "${dir}/rejects"),
+            ],
+        ) + "COPY t TO '${dir}/out/'"
     };
     for most in ["0", "24.9%"] {
-        assert_has!(fixture.error(&copy(most)).await, "1 of 4 documents", "_id 2");
+        assert_has!(
+            fixture.error(&copy(most)).await,
+            "1 of 4 documents",
+            "_id 2"
+        );
         assert!(!fixture.path("out").exists());
     }
     let report = fixture.run(&copy("25%")).await.report;
-    assert_eq!((report.values_nulled, fixture.files("rejects").len()), (1, 3));
+    assert_eq!(
+        (report.values_nulled, fixture.files("rejects").len()),
+        (1, 3)
+    );
     let reject = std::fs::read_to_string(&report.reject_files[0]).unwrap();
     assert_has!(
         reject,
@@ -232,8 +381,17 @@ async fn bad_utf8_matters_only_where_it_is_read() {
         .insert_one(RawDocumentBuf::from_bytes(bytes).unwrap())
         .await
         .unwrap();
-    assert_eq!(fixture.rows(&(table("(n BIGINT)", &[]) + "SELECT n FROM t")).await, ["5"]);
-    assert_has!(fixture.error("SELECT * FROM c").await, r#"s holds "a\xff""#, "not valid UTF-8");
+    assert_eq!(
+        fixture
+            .rows(&(table("(n BIGINT)", &[]) + "SELECT n FROM t"))
+            .await,
+        ["5"]
+    );
+    assert_has!(
+        fixture.error("SELECT * FROM c").await,
+        r#"s holds "a\xff""#,
+        "not valid UTF-8"
+    );
 }
 
 #[tokio::test]
@@ -247,12 +405,26 @@ async fn query_takes_shell_syntax_and_parameters() {
     let declared = |query| table("(_id INT)", &[("query", query)]);
     assert_eq!(
         fixture
-            .ids(&declared("{amount: {$gt: NumberLong(6)}, 'at': {$lt: ISODate('2024-01-01')}, s: /b/i,}"), "true")
+            .ids(
+                &declared(
+                    "{amount: {$gt: NumberLong(6)}, 'at': {$lt: ISODate('2024-01-01')}, s: /b/i,}"
+                ),
+                "true"
+            )
             .await,
         "2"
     );
-    let session = fixture.builder().param("n", "5").param("s", "{$ne: 1}").build().await.unwrap();
-    let outcome = session.sql(&(declared("{$or: [{amount: ${n}}, {s: ${s}}]}") + "SELECT _id FROM t")).await.unwrap();
+    let session = fixture
+        .builder()
+        .param("n", "5")
+        .param("s", "{$ne: 1}")
+        .build()
+        .await
+        .unwrap();
+    let outcome = session
+        .sql(&(declared("{$or: [{amount: ${n}}, {s: ${s}}]}") + "SELECT _id FROM t"))
+        .await
+        .unwrap();
     assert_eq!(crate::fixture::lines(&outcome.batches), ["1"]);
 }
 
@@ -261,17 +433,50 @@ async fn bad_declarations_name_the_cause_and_the_way_out() {
     let fixture = Fixture::with([doc! { "userId": 1, "a": { "zipCode": 1 } }]).await;
     for (declared, parts) in [
         (table("(userid BIGINT)", &[]), ["userid", "userId"]),
-        (table("(a STRUCT<zipcode INT>)", &[]), ["a.zipcode", "a.zipCode"]),
-        (table("(n INT)", &[]).replace("'c'", "'cc'"), ["no collection cc", "Did you mean c?"]),
-        (table("", &[("maping", "'a'")]), ["unknown option 'maping'", "Did you mean mapping?"]),
-        (table("", &[("mapping", "'a'\n{name: 'b', type: 'lonng'}")]), ["line 2, column 1", "int, long, double"]),
-        (table("", &[("mapping", "{name: 'a', type: 'array'}")]), ["splitter", "arrays"]),
-        (table("(a INT, b INT)", &[("mapping", "'a'")]), ["1 entries", "2 columns"]),
-        (table("(a INT)", &[("mapping", "\"'x'\"")]), ["constant", "INT"]),
-        (table("", &[("query", "{a: 1,\n  b 2}")]), ["the option query", "line 2, column 5"]),
-        (table("", &[("pipeline", "[{$out: 'x'}]")]), ["$out", "write nothing"]),
-        (table("", &[("timezone", "Mars")]), ["Mars", "Asia/Shanghai"]),
-        (table("", &[("max_errors", "1")]), ["max_errors", "on_error"]),
+        (
+            table("(a STRUCT<zipcode INT>)", &[]),
+            ["a.zipcode", "a.zipCode"],
+        ),
+        (
+            table("(n INT)", &[]).replace("'c'", "'cc'"),
+            ["no collection cc", "Did you mean c?"],
+        ),
+        (
+            table("", &[("maping", "'a'")]),
+            ["unknown option 'maping'", "Did you mean mapping?"],
+        ),
+        (
+            table("", &[("mapping", "'a'\n{name: 'b', type: 'lonng'}")]),
+            ["line 2, column 1", "int, long, double"],
+        ),
+        (
+            table("", &[("mapping", "{name: 'a', type: 'array'}")]),
+            ["splitter", "arrays"],
+        ),
+        (
+            table("(a INT, b INT)", &[("mapping", "'a'")]),
+            ["1 entries", "2 columns"],
+        ),
+        (
+            table("(a INT)", &[("mapping", "\"'x'\"")]),
+            ["constant", "INT"],
+        ),
+        (
+            table("", &[("query", "{a: 1,\n  b 2}")]),
+            ["the option query", "line 2, column 5"],
+        ),
+        (
+            table("", &[("pipeline", "[{$out: 'x'}]")]),
+            ["$out", "write nothing"],
+        ),
+        (
+            table("", &[("timezone", "Mars")]),
+            ["Mars", "Asia/Shanghai"],
+        ),
+        (
+            table("", &[("max_errors", "1")]),
+            ["max_errors", "on_error"],
+        ),
         (table("(a TIME)", &[]), ["Time64", "the valid ones"]),
     ] {
         assert_has!(fixture.error(&declared).await, parts[0], parts[1]);
@@ -286,7 +491,10 @@ async fn a_range_of_collections_is_a_union() {
     }
     let over = |range| table("", &[]).replace("'c'", range) + "SELECT sum(n), count(*) FROM t";
     assert_eq!(fixture.rows(&over("'t_[00-01]'")).await, ["3|2"]);
-    assert_has!(fixture.error(&over("'t_[00-04]'")).await, "no collection t_02");
+    assert_has!(
+        fixture.error(&over("'t_[00-04]'")).await,
+        "no collection t_02"
+    );
 }
 
 #[tokio::test]
@@ -295,13 +503,25 @@ async fn a_collection_that_is_dropped_later_is_an_error() {
     let session = fixture.session().await;
     session.sql(&table("(n INT)", &[])).await.unwrap();
     fixture.collection().drop().await.unwrap();
-    assert_has!(session.sql("SELECT * FROM t").await.unwrap_err().to_string(), "no collection c");
+    assert_has!(
+        session
+            .sql("SELECT * FROM t")
+            .await
+            .unwrap_err()
+            .to_string(),
+        "no collection c"
+    );
 }
 
 #[tokio::test]
 async fn a_date_beside_a_timestamp_is_local_midnight_in_any_expression() {
     let fixture = Fixture::with(docs!("ts": (date("2023-12-31T17:00:00Z")))).await;
-    let session = fixture.builder().timezone("Asia/Shanghai").build().await.unwrap();
+    let session = fixture
+        .builder()
+        .timezone("Asia/Shanghai")
+        .build()
+        .await
+        .unwrap();
     for query in [
         "SELECT _id FROM c WHERE coalesce(ts, DATE '2000-01-01') >= '2024-01-01'",
         "SELECT _id FROM c WHERE date_trunc('day', ts) IN (SELECT DATE '2024-01-01')",
@@ -310,7 +530,11 @@ async fn a_date_beside_a_timestamp_is_local_midnight_in_any_expression() {
         "SELECT count(*) FROM (SELECT date_trunc('day', ts) FROM c UNION SELECT DATE '2024-01-01')",
         "CREATE VIEW v AS SELECT _id FROM c WHERE ts >= DATE '2024-01-01' AND ts < '9999-01-01'; SELECT * FROM v",
     ] {
-        assert_eq!(crate::fixture::lines(&session.sql(query).await.unwrap().batches), ["1"], "{query}");
+        assert_eq!(
+            crate::fixture::lines(&session.sql(query).await.unwrap().batches),
+            ["1"],
+            "{query}"
+        );
     }
     let insert = table("(ts TIMESTAMP)", &[("timezone", "Asia/Shanghai")])
         + "CREATE TABLE m (day DATE); INSERT INTO m SELECT ts FROM t; SELECT * FROM m";
@@ -327,10 +551,23 @@ async fn max_errors_and_rejects_hold_under_a_limit_and_a_filter() {
         }
     }))
     .await;
-    let declared =
-        |most| table("(_id INT, n INT)", &[("on_error", "skip"), ("max_errors", most), ("rejects", "${dir}/rejects")]);
+    let declared = |most| {
+        table(
+            "(_id INT, n INT)",
+            &[
+                ("on_error", "skip"),
+                ("max_errors", most),
+                ("rejects", "${dir}/rejects"),
+            ],
+        )
+    };
     assert_has!(
-        fixture.error(&(declared("0.1%") + "COPY (SELECT * FROM t WHERE _id + n > 3 LIMIT 2) TO '${dir}/out/'")).await,
+        fixture
+            .error(
+                &(declared("0.1%")
+                    + "COPY (SELECT * FROM t WHERE _id + n > 3 LIMIT 2) TO '${dir}/out/'")
+            )
+            .await,
         "5 of 1000"
     );
     assert_eq!(fixture.files("").len(), 1, "only the rejects");

@@ -9,20 +9,30 @@ use crate::fixture::{Fixture, lines};
 use crate::readers::python;
 
 fn files(folder: &str) -> Vec<PathBuf> {
-    let folder = PathBuf::from(std::env::var("DFMONGO_TEST_DATA").expect("DFMONGO_TEST_DATA is not set")).join(folder);
-    let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let folder =
+        PathBuf::from(std::env::var("DFMONGO_TEST_DATA").expect("DFMONGO_TEST_DATA is not set"))
+            .join(folder);
+    let files: Vec<_> = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!files.is_empty());
     files
 }
 
 fn from_hex(text: &str) -> Vec<u8> {
-    (0..text.len()).step_by(2).map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap()).collect()
+    (0..text.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 /// Doubles and dates have several spellings.
 fn normal(json: Value) -> Value {
     let respell = |(key, value): (String, Value)| match (key.as_str(), value.as_str()) {
-        ("$numberDouble", Some(text)) => (key, format!("{:?}", text.parse::<f64>().unwrap()).into()),
+        ("$numberDouble", Some(text)) => {
+            (key, format!("{:?}", text.parse::<f64>().unwrap()).into())
+        }
         ("$date", Some(text)) => (key, crate::fixture::date(text).timestamp_millis().into()),
         _ => (key, normal(value)),
     };
@@ -36,7 +46,10 @@ fn normal(json: Value) -> Value {
 #[tokio::test]
 #[ignore = "needs DFMONGO_TEST_DATA"]
 async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
-    let (folder, session) = (tempfile::tempdir().unwrap(), Session::builder().build().await.unwrap());
+    let (folder, session) = (
+        tempfile::tempdir().unwrap(),
+        Session::builder().build().await.unwrap(),
+    );
     let read = async |name: &str, content: Vec<u8>, style: &str| {
         let path = folder.path().join(name);
         std::fs::write(&path, content).unwrap();
@@ -44,7 +57,10 @@ async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
             "CREATE OR REPLACE EXTERNAL TABLE t (_rest STRING) STORED AS MONGODB LOCATION '{}' OPTIONS (json '{style}'); SELECT * FROM t",
             path.display()
         );
-        session.sql(&script).await.map(|outcome| lines(&outcome.batches).concat().replace("NULL", "{}"))
+        session
+            .sql(&script)
+            .await
+            .map(|outcome| lines(&outcome.batches).concat().replace("NULL", "{}"))
     };
     let (mut valid, mut invalid) = (0, 0);
     for file in files("bson-corpus") {
@@ -52,16 +68,19 @@ async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
         let cases = |kind: &str| suite[kind].as_array().cloned().unwrap_or_default();
         for case in cases("valid") {
             let text = |key: &str| case[key].as_str();
-            let dumps = ["canonical_bson", "degenerate_bson"].map(|key| Some(("case.bson", from_hex(text(key)?))));
+            let dumps = ["canonical_bson", "degenerate_bson"]
+                .map(|key| Some(("case.bson", from_hex(text(key)?))));
             let exports = ["canonical_extjson", "degenerate_extjson"]
                 .map(|key| Some(("case.json", text(key)?.as_bytes().to_vec())));
             for (name, content) in dumps.into_iter().chain(exports).flatten() {
-                for (style, expected) in
-                    [("canonical", text("canonical_extjson")), ("relaxed", text("relaxed_extjson"))]
-                {
+                for (style, expected) in [
+                    ("canonical", text("canonical_extjson")),
+                    ("relaxed", text("relaxed_extjson")),
+                ] {
                     let Some(expected) = expected else { continue };
-                    let found =
-                        read(name, content.clone(), style).await.unwrap_or_else(|error| panic!("{error}: {case}"));
+                    let found = read(name, content.clone(), style)
+                        .await
+                        .unwrap_or_else(|error| panic!("{error}: {case}"));
                     assert_eq!(
                         normal(serde_json::from_str(&found).unwrap()),
                         normal(serde_json::from_str(expected).unwrap()),
@@ -72,7 +91,16 @@ async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
             valid += 1;
         }
         for case in cases("decodeErrors") {
-            assert!(read("case.bson", from_hex(case["bson"].as_str().unwrap()), "canonical").await.is_err(), "{case}");
+            assert!(
+                read(
+                    "case.bson",
+                    from_hex(case["bson"].as_str().unwrap()),
+                    "canonical"
+                )
+                .await
+                .is_err(),
+                "{case}"
+            );
             invalid += 1;
         }
     }

@@ -11,13 +11,24 @@ pub struct Server {
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Server {
     /// `configure` gets the port and an empty folder.
-    pub fn start(program: &str, configure: impl FnOnce(&mut Command, u16, &std::path::Path)) -> Self {
-        let (port, folder, mut command) = (free_port(), tempfile::tempdir().unwrap(), Command::new(program));
+    pub fn start(
+        program: &str,
+        configure: impl FnOnce(&mut Command, u16, &std::path::Path),
+    ) -> Self {
+        let (port, folder, mut command) = (
+            free_port(),
+            tempfile::tempdir().unwrap(),
+            Command::new(program),
+        );
         let log = folder.path().join("log");
         std::fs::create_dir(folder.path().join("data")).unwrap();
         configure(&mut command, port, &folder.path().join("data"));
@@ -28,7 +39,11 @@ impl Server {
             .stdout(output)
             .spawn()
             .unwrap_or_else(|cause| panic!("{program}: {cause}"));
-        let mut server = Self { port, child, _folder: folder };
+        let mut server = Self {
+            port,
+            child,
+            _folder: folder,
+        };
         for _ in 0..1200 {
             if TcpStream::connect(("127.0.0.1", port)).is_ok() {
                 return server;
@@ -38,7 +53,10 @@ impl Server {
             }
             std::thread::sleep(Duration::from_millis(100));
         }
-        panic!("{program} did not start: {}", std::fs::read_to_string(log).unwrap());
+        panic!(
+            "{program} did not start: {}",
+            std::fs::read_to_string(log).unwrap()
+        );
     }
 
     pub fn mongod(arguments: &[&str]) -> Self {

@@ -15,15 +15,25 @@ pub struct Proxy {
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy =
-            Self { port: listener.local_addr().unwrap().port(), rule: Arc::new(Mutex::new(Box::new(|_, _| false))) };
+        let proxy = Self {
+            port: listener.local_addr().unwrap().port(),
+            rule: Arc::new(Mutex::new(Box::new(|_, _| false))),
+        };
         let rule = proxy.rule.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else {
+                    continue;
+                };
                 for (from, to, upwards) in [(&client, &server, true), (&server, &client, false)] {
-                    let (from, to, rule) = (from.try_clone().unwrap(), to.try_clone().unwrap(), rule.clone());
-                    std::thread::spawn(move || pass(&from, &to, |bytes| rule.lock().unwrap()(bytes, upwards)));
+                    let (from, to, rule) = (
+                        from.try_clone().unwrap(),
+                        to.try_clone().unwrap(),
+                        rule.clone(),
+                    );
+                    std::thread::spawn(move || {
+                        pass(&from, &to, |bytes| rule.lock().unwrap()(bytes, upwards))
+                    });
                 }
             }
         });
@@ -35,7 +45,11 @@ impl Proxy {
     }
 
     /// Cuts the requests that hold `word` and whose count, from 1, `chosen` accepts.
-    pub fn cut_requests(&self, word: &'static str, chosen: impl Fn(usize) -> bool + Send + 'static) {
+    pub fn cut_requests(
+        &self,
+        word: &'static str,
+        chosen: impl Fn(usize) -> bool + Send + 'static,
+    ) {
         let mut count = 0;
         self.cut_when(move |bytes, upwards| {
             let found = upwards && memchr::memmem::find(bytes, word.as_bytes()).is_some();

@@ -11,68 +11,197 @@ async fn filters_keep_the_meaning_of_sql() {
     let inferred = String::new;
     for (documents, declared, condition, ids) in [
         (docs!("a": 1, 2, null, MISSING), inferred(), "a <> 1", "2"),
-        (docs!("a": 1, 2, 3, null, MISSING), inferred(), "a NOT IN (1, 2)", "3"),
-        (docs!("a": 1, 2, null), inferred(), "a NOT IN (1, 3, 4, 5, NULL)", ""),
-        (docs!("a": 1, 2, null), inferred(), "a IS DISTINCT FROM 1", "2 3"),
         (
-            vec![doc! { "_id": 1, "a": 1, "s": "x" }, doc! { "_id": 2, "a": 1, "s": "yy" }],
+            docs!("a": 1, 2, 3, null, MISSING),
+            inferred(),
+            "a NOT IN (1, 2)",
+            "3",
+        ),
+        (
+            docs!("a": 1, 2, null),
+            inferred(),
+            "a NOT IN (1, 3, 4, 5, NULL)",
+            "",
+        ),
+        (
+            docs!("a": 1, 2, null),
+            inferred(),
+            "a IS DISTINCT FROM 1",
+            "2 3",
+        ),
+        (
+            vec![
+                doc! { "_id": 1, "a": 1, "s": "x" },
+                doc! { "_id": 2, "a": 1, "s": "yy" },
+            ],
             inferred(),
             "NOT (a = 1 AND reverse(s) = 'x')",
             "2",
         ),
-        (vec![doc! { "_id": ObjectId::parse_str(OID).unwrap() }], inferred(), &format!("_id = '{OID}'"), OID),
-        (docs!("s": "x", ["x", "y"]), table("(_id INT, s STRING)", &[]), "s = 'x'", "1"),
-        (docs!("s": "x", ["x"]), table("(_id INT, s STRING)", &[]), "s <> 'x'", "2"),
+        (
+            vec![doc! { "_id": ObjectId::parse_str(OID).unwrap() }],
+            inferred(),
+            &format!("_id = '{OID}'"),
+            OID,
+        ),
+        (
+            docs!("s": "x", ["x", "y"]),
+            table("(_id INT, s STRING)", &[]),
+            "s = 'x'",
+            "1",
+        ),
+        (
+            docs!("s": "x", ["x"]),
+            table("(_id INT, s STRING)", &[]),
+            "s <> 'x'",
+            "2",
+        ),
         (docs!("v": "7", 7, "8"), inferred(), "v = '7'", "1 2"),
-        (docs!("n": "7", 7, 8), table("(_id INT, n BIGINT)", &[]), "n = 7", "1 2"),
-        (docs!("p": (decimal("9.99")), 9.99, 1.0), table("(_id INT, p DOUBLE)", &[]), "p = 9.99", "1 2"),
+        (
+            docs!("n": "7", 7, 8),
+            table("(_id INT, n BIGINT)", &[]),
+            "n = 7",
+            "1 2",
+        ),
+        (
+            docs!("p": (decimal("9.99")), 9.99, 1.0),
+            table("(_id INT, p DOUBLE)", &[]),
+            "p = 9.99",
+            "1 2",
+        ),
         (docs!("p": 1.5, 2.5), inferred(), "CAST(p AS INT) = 1", "1"),
-        (docs!("p": 1.0, (f64::NAN), 9.0, (-f64::NAN)), inferred(), "p > 5", "2 3 4"),
-        (docs!("p": 0.0, (-0.0), 0.5), inferred(), "p IN (0, 1, 2, 3, 4)", "1 2"),
-        (docs!("o": { "p": (-0.0) }, { "p": 0.5 }), inferred(), "o['p'] IN (10, 0)", "1"),
+        (
+            docs!("p": 1.0, (f64::NAN), 9.0, (-f64::NAN)),
+            inferred(),
+            "p > 5",
+            "2 3 4",
+        ),
+        (
+            docs!("p": 0.0, (-0.0), 0.5),
+            inferred(),
+            "p IN (0, 1, 2, 3, 4)",
+            "1 2",
+        ),
+        (
+            docs!("o": { "p": (-0.0) }, { "p": 0.5 }),
+            inferred(),
+            "o['p'] IN (10, 0)",
+            "1",
+        ),
         (docs!("p": 0.0, (-0.0), 0.5), inferred(), "p > -0.0", "3"),
         (docs!("s": "a\nb", "ab\n"), inferred(), "s LIKE 'a%b'", "1"),
-        (docs!("s": "a.c(1", "abc(1"), inferred(), "s LIKE 'a.c(%'", "1"),
-        (docs!("s": "\u{212a}É", "kè"), inferred(), "s ILIKE 'ké'", "1"),
-        (docs!("n": 1, "oops", null), table("(_id INT, n BIGINT)", &[("on_error", "null")]), "n IS NULL", "2 3"),
+        (
+            docs!("s": "a.c(1", "abc(1"),
+            inferred(),
+            "s LIKE 'a.c(%'",
+            "1",
+        ),
+        (
+            docs!("s": "\u{212a}É", "kè"),
+            inferred(),
+            "s ILIKE 'ké'",
+            "1",
+        ),
+        (
+            docs!("n": 1, "oops", null),
+            table("(_id INT, n BIGINT)", &[("on_error", "null")]),
+            "n IS NULL",
+            "2 3",
+        ),
     ] {
-        assert_eq!(Fixture::with(documents).await.ids(&declared, condition).await, ids, "{condition}");
+        assert_eq!(
+            Fixture::with(documents)
+                .await
+                .ids(&declared, condition)
+                .await,
+            ids,
+            "{condition}"
+        );
     }
 }
 
 #[tokio::test]
 async fn sql_compares_bytes_while_the_tables_query_keeps_the_collation() {
-    let fixture =
-        Fixture::created(doc! { "collation": { "locale": "en", "strength": 2 } }, docs!("s": "Bo", "bo", "al")).await;
+    let fixture = Fixture::created(
+        doc! { "collation": { "locale": "en", "strength": 2 } },
+        docs!("s": "Bo", "bo", "al"),
+    )
+    .await;
     assert_eq!(fixture.ids("", "s < 'b'").await, "1 3");
     assert_eq!(fixture.ids("", "s <> 'bo'").await, "1 3");
-    assert_eq!(fixture.rows("SELECT count(*) FROM c WHERE s = 'bo'").await, ["1"]);
-    assert_eq!(fixture.ids(&table("", &[("query", "{s: 'BO'}")]), "true").await, "1 2");
-    assert_eq!(fixture.ids(&table("", &[("query", "{s: 'BO'}")]), "s = 'bo'").await, "2");
+    assert_eq!(
+        fixture.rows("SELECT count(*) FROM c WHERE s = 'bo'").await,
+        ["1"]
+    );
+    assert_eq!(
+        fixture
+            .ids(&table("", &[("query", "{s: 'BO'}")]), "true")
+            .await,
+        "1 2"
+    );
+    assert_eq!(
+        fixture
+            .ids(&table("", &[("query", "{s: 'BO'}")]), "s = 'bo'")
+            .await,
+        "2"
+    );
 }
 
 #[tokio::test]
 async fn a_filter_does_not_hide_a_misfit() {
-    let fixture = Fixture::with(docs!("d": (date("2023-02-03T06:17:56Z")), 1_675_405_076_554_i64)).await;
+    let fixture =
+        Fixture::with(docs!("d": (date("2023-02-03T06:17:56Z")), 1_675_405_076_554_i64)).await;
     for selected in ["_id", "count(*)"] {
-        let query =
-            format!("{} SELECT {selected} FROM t WHERE d >= '2023-01-01'", table("(_id INT, d TIMESTAMP)", &[]));
+        let query = format!(
+            "{} SELECT {selected} FROM t WHERE d >= '2023-01-01'",
+            table("(_id INT, d TIMESTAMP)", &[])
+        );
         assert_has!(fixture.error(&query).await, "1675405076554");
     }
 }
 
 #[tokio::test]
 async fn limits_orders_and_counts_come_after_the_filter_and_follow_sql() {
-    let fixture = Fixture::with(numbered("s", std::iter::repeat_n(Bson::from("ab"), 500).chain(["ba".into()]))).await;
-    assert_eq!(fixture.rows("SELECT _id FROM c WHERE reverse(s) = 'ab' LIMIT 1").await, ["501"]);
-    assert_eq!(fixture.rows("SELECT _id FROM c WHERE s LIKE '%b_' LIMIT 1").await, ["501"]);
-    assert_eq!(fixture.rows("SELECT _id FROM c LIMIT 2 OFFSET 3").await, ["4", "5"]);
+    let fixture = Fixture::with(numbered(
+        "s",
+        std::iter::repeat_n(Bson::from("ab"), 500).chain(["ba".into()]),
+    ))
+    .await;
+    assert_eq!(
+        fixture
+            .rows("SELECT _id FROM c WHERE reverse(s) = 'ab' LIMIT 1")
+            .await,
+        ["501"]
+    );
+    assert_eq!(
+        fixture
+            .rows("SELECT _id FROM c WHERE s LIKE '%b_' LIMIT 1")
+            .await,
+        ["501"]
+    );
+    assert_eq!(
+        fixture.rows("SELECT _id FROM c LIMIT 2 OFFSET 3").await,
+        ["4", "5"]
+    );
 
     let fixture = Fixture::with(docs!("n": null, 5, MISSING, 3, 4)).await;
     fixture.index(doc! { "n": 1 }).await;
-    assert_eq!(fixture.rows("SELECT n FROM c ORDER BY n LIMIT 2").await, ["3", "4"]);
-    assert_eq!(fixture.rows("SELECT n FROM c ORDER BY n DESC LIMIT 3").await, ["NULL", "NULL", "5"]);
-    assert_eq!(fixture.rows("SELECT count(n), count(*), min(n) FROM c").await, ["3|5|3"]);
+    assert_eq!(
+        fixture.rows("SELECT n FROM c ORDER BY n LIMIT 2").await,
+        ["3", "4"]
+    );
+    assert_eq!(
+        fixture
+            .rows("SELECT n FROM c ORDER BY n DESC LIMIT 3")
+            .await,
+        ["NULL", "NULL", "5"]
+    );
+    assert_eq!(
+        fixture
+            .rows("SELECT count(n), count(*), min(n) FROM c")
+            .await,
+        ["3|5|3"]
+    );
 }
 
 #[tokio::test]
@@ -88,9 +217,18 @@ async fn explain_shows_what_is_sent_and_what_it_cost() {
         "recheck=n = ",
         "fetch=5"
     );
-    assert_has!(fixture.rows("EXPLAIN SELECT n FROM c LIMIT 5").await.concat(), "limit=5");
     assert_has!(
-        fixture.rows(&format!("EXPLAIN ANALYZE {query}")).await.concat(),
+        fixture
+            .rows("EXPLAIN SELECT n FROM c LIMIT 5")
+            .await
+            .concat(),
+        "limit=5"
+    );
+    assert_has!(
+        fixture
+            .rows(&format!("EXPLAIN ANALYZE {query}"))
+            .await
+            .concat(),
         "documents=1",
         "bytes=",
         "server_wait=",
@@ -98,7 +236,10 @@ async fn explain_shows_what_is_sent_and_what_it_cost() {
         "documents_skipped=0"
     );
     assert_has!(
-        fixture.rows(&(table("", &[("pushdown", "false")]) + "EXPLAIN SELECT n FROM t WHERE n = 7")).await.concat(),
+        fixture
+            .rows(&(table("", &[("pushdown", "false")]) + "EXPLAIN SELECT n FROM t WHERE n = 7"))
+            .await
+            .concat(),
         "filter={}",
         "FilterExec"
     );
@@ -107,8 +248,20 @@ async fn explain_shows_what_is_sent_and_what_it_cost() {
 #[tokio::test]
 async fn a_list_too_long_for_a_command_is_sent_as_a_range() {
     let key = |n: usize| format!("{n:0>20000}");
-    let fixture = Fixture::with([5, 6, 5000].map(|n| doc! { "_id": n, "s": key(n as usize) })).await;
+    let fixture =
+        Fixture::with([5, 6, 5000].map(|n| doc! { "_id": n, "s": key(n as usize) })).await;
     let list: Vec<_> = (0..1000).map(|n| format!("'{}'", key(2 * n))).collect();
-    assert_eq!(fixture.ids("", &format!("s IN ({})", list.join(","))).await, "6");
-    assert_eq!(fixture.rows(&format!("SELECT count(*) FROM c WHERE s IN ({})", list.join(","))).await, ["1"]);
+    assert_eq!(
+        fixture.ids("", &format!("s IN ({})", list.join(","))).await,
+        "6"
+    );
+    assert_eq!(
+        fixture
+            .rows(&format!(
+                "SELECT count(*) FROM c WHERE s IN ({})",
+                list.join(",")
+            ))
+            .await,
+        ["1"]
+    );
 }

@@ -10,7 +10,10 @@ use crate::fixture::{Finished, Fixture, date, decimal};
 pub fn python(fixture: &Fixture, arguments: &[&str]) {
     let mut command = Command::new("python");
     command
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/readers.py"))
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/suite/readers.py"
+        ))
         .args(arguments)
         .current_dir(fixture.path(""));
     let finished = Finished::from(command.output().unwrap());
@@ -29,6 +32,9 @@ async fn duckdb_pyarrow_and_polars_read_the_same_values() {
     };
     let fixture = Fixture::with((0..2000).map(document)).await;
     fixture.csv("COPY c TO 'lake/' PARTITIONED BY (pt)");
-    fixture.write("lake/_dfmongo-0123456789abcdef0123456789abcdef-0.staged", "what a killed write leaves");
+    fixture.write(
+        "lake/_dfmongo-0123456789abcdef0123456789abcdef-0.staged",
+        "what a killed write leaves",
+    );
     python(&fixture, &["lake", "lake"]);
 }

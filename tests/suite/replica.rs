@@ -24,7 +24,8 @@ impl Pair {
     }
 
     fn command(&self, verb: &str, flags: &[&str]) -> Command {
-        self.source.command(&[&[verb, &self.source.uri, &self.target.uri], flags].concat())
+        self.source
+            .command(&[&[verb, &self.source.uri, &self.target.uri], flags].concat())
     }
 
     pub fn run(&self, verb: &str, flags: &[&str]) -> Finished {
@@ -51,8 +52,13 @@ impl Pair {
     pub async fn hashes_agree(&self) -> bool {
         // The definitions of views hold the name of their database.
         let hash = async |database: &Database| {
-            let mut hashes =
-                database.run_command(doc! { "dbHash": 1 }).await.ok()?.get_document("collections").ok()?.clone();
+            let mut hashes = database
+                .run_command(doc! { "dbHash": 1 })
+                .await
+                .ok()?
+                .get_document("collections")
+                .ok()?
+                .clone();
             hashes.remove("system.views");
             Some(hashes)
         };
@@ -62,7 +68,13 @@ impl Pair {
 
     pub async fn assert_equal(&self) {
         let verified = self.run("verify", &[]);
-        assert_eq!(verified.code, Some(0), "{}{}", verified.stdout, verified.stderr);
+        assert_eq!(
+            verified.code,
+            Some(0),
+            "{}{}",
+            verified.stdout,
+            verified.stderr
+        );
         assert!(self.hashes_agree().await);
     }
 
@@ -81,7 +93,11 @@ impl Pair {
                 Ok(from) => {
                     let full = |name: &str| format!("{}.{name}", database.name());
                     let rename = doc! { "renameCollection": full(from), "to": full(command.get_str("to").unwrap()), "dropTarget": true };
-                    database.client().database("admin").run_command(rename).await
+                    database
+                        .client()
+                        .database("admin")
+                        .run_command(rename)
+                        .await
                 }
                 Err(_) => database.run_command(command).await,
             };
@@ -93,13 +109,20 @@ impl Pair {
 impl Replicator {
     pub fn assert_running(&mut self) {
         if self.0.as_mut().unwrap().try_wait().unwrap().is_some() {
-            panic!("the replicator ended: {:?}", Finished::from(self.0.take().unwrap().wait_with_output().unwrap()));
+            panic!(
+                "the replicator ended: {:?}",
+                Finished::from(self.0.take().unwrap().wait_with_output().unwrap())
+            );
         }
     }
 
     pub fn signal(&self, name: &str) {
         assert!(
-            Command::new("kill").args([name, &self.0.as_ref().unwrap().id().to_string()]).status().unwrap().success()
+            Command::new("kill")
+                .args([name, &self.0.as_ref().unwrap().id().to_string()])
+                .status()
+                .unwrap()
+                .success()
         );
     }
 
@@ -117,7 +140,11 @@ impl Drop for Replicator {
     }
 }
 
-pub fn update(collection: &str, id: impl Into<datafusion_mongodb::bson::Bson>, change: Document) -> Document {
+pub fn update(
+    collection: &str,
+    id: impl Into<datafusion_mongodb::bson::Bson>,
+    change: Document,
+) -> Document {
     doc! { "update": collection, "updates": [{ "q": { "_id": id.into() }, "u": change }] }
 }
 

@@ -47,7 +47,12 @@ impl Store {
             ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
             ("AWS_REGION", "us-east-1".into()),
         ];
-        Self { fixture, proxy, bucket, _server: server }
+        Self {
+            fixture,
+            proxy,
+            bucket,
+            _server: server,
+        }
     }
 
     /// MinIO keeps each object as a folder of its name.
@@ -73,13 +78,25 @@ async fn tables_dumps_and_racing_writers() {
     fixture.csv("COPY (VALUES ('1'), ('x')) TO 's3://bucket/dump/shop/orders.json'");
     let emptying = "COPY (SELECT 1 WHERE false) TO 's3://bucket/dump/shop/orders.json' OPTIONS (mode 'overwrite')";
     assert_has!(fixture.dfmongo(&["-c", emptying]).stderr, "no rows");
-    let finished = fixture.dfmongo(&["s3://bucket/dump", "--format", "csv", "-c", "SELECT column1 FROM orders"]);
+    let finished = fixture.dfmongo(&[
+        "s3://bucket/dump",
+        "--format",
+        "csv",
+        "-c",
+        "SELECT column1 FROM orders",
+    ]);
     assert_eq!(finished.stdout, "column1\n1\nx\n", "{}", finished.stderr);
 
-    let refused =
-        fixture.command(&["-c", &write(LAKE, 9, ROWS)]).env("AWS_SECRET_ACCESS_KEY", "wrong-secret").output().unwrap();
+    let refused = fixture
+        .command(&["-c", &write(LAKE, 9, ROWS)])
+        .env("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+        .output()
+        .unwrap();
     let message = String::from_utf8_lossy(&refused.stderr);
-    assert!(message.contains("403") && !message.contains("wrong-secret"), "{message}");
+    assert!(
+        message.contains("403") && !message.contains("wrong-secret"),
+        "{message}"
+    );
 }
 
 #[tokio::test]
@@ -95,13 +112,22 @@ async fn a_store_that_fails_changes_nothing_or_leaves_a_commit_to_finish() {
     proxy.cut_requests("partNumber=2", |_| true);
     let finished = fixture.dfmongo(&["-c", &large]);
     assert_has!(finished.stderr, "error: writing s3://bucket/lake/");
-    assert_eq!((generations(fixture, LAKE), store.leftovers()), (vec!["0".to_owned()], 0));
+    assert_eq!(
+        (generations(fixture, LAKE), store.leftovers()),
+        (vec!["0".to_owned()], 0)
+    );
 
     proxy.cut_requests("x-amz-copy-source:", |count| count > 30);
-    assert_has!(fixture.dfmongo(&["-c", &write(LAKE, 2, ROWS)]).stderr, "the next write to this table will finish it");
+    assert_has!(
+        fixture.dfmongo(&["-c", &write(LAKE, 2, ROWS)]).stderr,
+        "the next write to this table will finish it"
+    );
     proxy.cut_when(|_, _| false);
     fixture.csv(&another_write(LAKE));
-    assert_eq!((generations(fixture, LAKE), store.leftovers()), (vec!["2".to_owned()], 0));
+    assert_eq!(
+        (generations(fixture, LAKE), store.leftovers()),
+        (vec!["2".to_owned()], 0)
+    );
 }
 
 #[tokio::test]
@@ -110,12 +136,24 @@ async fn the_commit_of_a_killed_writer_is_taken_over() {
     let store = Store::new().await;
     let (fixture, (sender, committing)) = (&store.fixture, std::sync::mpsc::channel());
     fixture.csv(&write(LAKE, 0, ROWS));
-    store.proxy.cut_requests("x-amz-copy-source:", move |count| count > 30 && sender.send(()).is_ok());
-    let mut child = fixture.command(&["-c", &write(LAKE, 1, ROWS)]).spawn().unwrap();
-    committing.recv_timeout(std::time::Duration::from_secs(120)).unwrap();
+    store
+        .proxy
+        .cut_requests("x-amz-copy-source:", move |count| {
+            count > 30 && sender.send(()).is_ok()
+        });
+    let mut child = fixture
+        .command(&["-c", &write(LAKE, 1, ROWS)])
+        .spawn()
+        .unwrap();
+    committing
+        .recv_timeout(std::time::Duration::from_secs(120))
+        .unwrap();
     child.kill().unwrap();
     child.wait().unwrap();
     store.proxy.cut_when(|_, _| false);
     fixture.csv(&another_write(LAKE));
-    assert_eq!((generations(fixture, LAKE), store.leftovers()), (vec!["1".to_owned()], 0));
+    assert_eq!(
+        (generations(fixture, LAKE), store.leftovers()),
+        (vec!["1".to_owned()], 0)
+    );
 }

@@ -17,21 +17,47 @@ async fn admin(client: &Client, command: Document) -> Document {
 /// An inferred table, a count, a top-N and a scan in ranges.
 async fn assert_readable(fixture: &Fixture) {
     assert_eq!(fixture.rows("SELECT count(*) FROM c").await, ["3000"]);
-    assert_eq!(fixture.rows("SELECT count(*) FROM c WHERE n >= 1000").await, ["2000"]);
-    assert_eq!(fixture.rows("SELECT n FROM c ORDER BY n DESC LIMIT 2").await, ["2999", "2998"]);
+    assert_eq!(
+        fixture.rows("SELECT count(*) FROM c WHERE n >= 1000").await,
+        ["2000"]
+    );
+    assert_eq!(
+        fixture
+            .rows("SELECT n FROM c ORDER BY n DESC LIMIT 2")
+            .await,
+        ["2999", "2998"]
+    );
     assert_eq!(fixture.rows(&(table("", &[]) + CHECK)).await, COMPLETE);
     assert_eq!(fixture.rows(&(in_ranges("4") + CHECK)).await, COMPLETE);
-    assert_has!(fixture.rows(&(in_ranges("4") + "EXPLAIN ANALYZE " + CHECK)).await.concat(), "cursors=4");
+    assert_has!(
+        fixture
+            .rows(&(in_ranges("4") + "EXPLAIN ANALYZE " + CHECK))
+            .await
+            .concat(),
+        "cursors=4"
+    );
 }
 
 #[tokio::test]
 async fn an_unreachable_server_is_named_with_the_cause() {
-    let fixture = Fixture::on(&format!("127.0.0.1:{}", free_port()), "serverSelectionTimeoutMS=500").await;
-    assert_has!(fixture.error("SELECT * FROM c").await, "mongodb://127.0.0.1:", "Nothing listens there");
+    let fixture = Fixture::on(
+        &format!("127.0.0.1:{}", free_port()),
+        "serverSelectionTimeoutMS=500",
+    )
+    .await;
+    assert_has!(
+        fixture.error("SELECT * FROM c").await,
+        "mongodb://127.0.0.1:",
+        "Nothing listens there"
+    );
     assert_eq!(fixture.rows("CREATE EXTERNAL TABLE x STORED AS MONGODB LOCATION 'examples/data/shop/orders.json'; SELECT count(*) FROM x").await, ["5"]);
 
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let fixture = Fixture::on(&silent.local_addr().unwrap().to_string(), "serverSelectionTimeoutMS=500").await;
+    let fixture = Fixture::on(
+        &silent.local_addr().unwrap().to_string(),
+        "serverSelectionTimeoutMS=500",
+    )
+    .await;
     assert_has!(fixture.error("SELECT * FROM c").await, "firewall");
 }
 
@@ -46,7 +72,12 @@ async fn standalone_with_compression_and_a_short_cursor_timeout() {
     ]);
     let mut fixture = Fixture::on(&server.address(), "directConnection=true").await;
     fixture.create("c", doc! {}, mixed_ids()).await;
-    assert_has!(fixture.error(&(table("", &[("snapshot", "true")]) + CHECK)).await, "needs a replica set");
+    assert_has!(
+        fixture
+            .error(&(table("", &[("snapshot", "true")]) + CHECK))
+            .await,
+        "needs a replica set"
+    );
 
     // This scan could not resume, so it completes only if its cursor outlives the pause.
     let session = fixture.session().await;
@@ -69,11 +100,20 @@ async fn standalone_with_compression_and_a_short_cursor_timeout() {
 #[tokio::test]
 #[ignore = "slow: scripts/test --all"]
 async fn three_members_with_secondary_reads_a_step_down_and_a_crash() {
-    let mut members: Vec<_> = (0..3).map(|_| Server::mongod(&["--replSet", "three"])).collect();
+    let mut members: Vec<_> = (0..3)
+        .map(|_| Server::mongod(&["--replSet", "three"]))
+        .collect();
     let ports: Vec<_> = members.iter().map(|member| member.port).collect();
     initiate_any("three", &ports).await;
-    let mut fixture =
-        Fixture::on(&members.iter().map(Server::address).collect::<Vec<_>>().join(","), "replicaSet=three").await;
+    let mut fixture = Fixture::on(
+        &members
+            .iter()
+            .map(Server::address)
+            .collect::<Vec<_>>()
+            .join(","),
+        "replicaSet=three",
+    )
+    .await;
     fixture.create("c", doc! {}, mixed_ids()).await;
     fixture
         .database
@@ -83,24 +123,49 @@ async fn three_members_with_secondary_reads_a_step_down_and_a_crash() {
     let (client, session) = (fixture.database.client().clone(), fixture.session().await);
 
     let scan = started(&session, &in_ranges("2")).await;
-    admin(&client, doc! { "replSetStepDown": 5, "secondaryCatchUpPeriodSecs": 4 }).await;
+    admin(
+        &client,
+        doc! { "replSetStepDown": 5, "secondaryCatchUpPeriodSecs": 4 },
+    )
+    .await;
     assert_complete(scan).await;
 
     let scan = started(&session, &format!("DROP TABLE t; {}", in_ranges("2"))).await;
-    let primary = admin(&client, doc! { "hello": 1 }).await.get_str("me").unwrap().to_owned();
-    members.iter_mut().find(|member| member.address() == primary).unwrap().kill();
+    let primary = admin(&client, doc! { "hello": 1 })
+        .await
+        .get_str("me")
+        .unwrap()
+        .to_owned();
+    members
+        .iter_mut()
+        .find(|member| member.address() == primary)
+        .unwrap()
+        .kill();
     assert_complete(scan).await;
 
     // With one member left there is no primary, so these reads can only go to a secondary.
-    let primary = admin(&client, doc! { "hello": 1 }).await.get_str("me").unwrap().to_owned();
-    members.iter_mut().find(|member| member.address() == primary).unwrap().kill();
+    let primary = admin(&client, doc! { "hello": 1 })
+        .await
+        .get_str("me")
+        .unwrap()
+        .to_owned();
+    members
+        .iter_mut()
+        .find(|member| member.address() == primary)
+        .unwrap()
+        .kill();
     fixture.uri += "&readPreference=secondary";
     assert_readable(&fixture).await;
     assert_has!(fixture.rows("SHOW TABLES").await.concat(), "|c|");
 }
 
 async fn initiate_any(name: &str, ports: &[u16]) {
-    initiate(name, ports, doc! { "settings": { "electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500 } }).await;
+    initiate(
+        name,
+        ports,
+        doc! { "settings": { "electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500 } },
+    )
+    .await;
 }
 
 /// Two shards that each own half of the collection `c`, by its field `n`.
@@ -109,7 +174,13 @@ pub async fn sharded(documents: impl IntoIterator<Item = Document>) -> (Vec<Serv
     let shards = ["a", "b"].map(|name| {
         (
             name,
-            Server::mongod(&["--shardsvr", "--replSet", name, "--setParameter", "disableResumableRangeDeleter=true"]),
+            Server::mongod(&[
+                "--shardsvr",
+                "--replSet",
+                name,
+                "--setParameter",
+                "disableResumableRangeDeleter=true",
+            ]),
         )
     });
     initiate("config", &[config.port], doc! { "configsvr": true }).await;
@@ -129,18 +200,52 @@ pub async fn sharded(documents: impl IntoIterator<Item = Document>) -> (Vec<Serv
     let fixture = Fixture::on(&router.address(), "appName=tests").await;
     let (client, database) = (fixture.database.client(), fixture.database.name());
     for (name, shard) in &shards {
-        admin(client, doc! { "addShard": format!("{name}/{}", shard.address()), "name": name }).await;
+        admin(
+            client,
+            doc! { "addShard": format!("{name}/{}", shard.address()), "name": name },
+        )
+        .await;
     }
     let namespace = format!("{database}.c");
     admin(client, doc! { "balancerStop": 1 }).await;
-    admin(client, doc! { "enableSharding": database, "primaryShard": "a" }).await;
-    admin(client, doc! { "shardCollection": &namespace, "key": { "n": 1 } }).await;
+    admin(
+        client,
+        doc! { "enableSharding": database, "primaryShard": "a" },
+    )
+    .await;
+    admin(
+        client,
+        doc! { "shardCollection": &namespace, "key": { "n": 1 } },
+    )
+    .await;
     fixture.collection().insert_many(documents).await.unwrap();
-    admin(client, doc! { "split": &namespace, "middle": { "n": DOCUMENTS / 2 } }).await;
-    admin(client, doc! { "moveChunk": &namespace, "find": { "n": DOCUMENTS - 1 }, "to": "b" }).await;
-    let on_first = first_shard.database(database).collection::<Document>("c").estimated_document_count().await.unwrap();
-    assert_eq!(on_first, DOCUMENTS as u64, "the moved documents should still lie on the first shard, as orphans");
-    ([config, router].into_iter().chain(shards.map(|(_, shard)| shard)).collect(), fixture)
+    admin(
+        client,
+        doc! { "split": &namespace, "middle": { "n": DOCUMENTS / 2 } },
+    )
+    .await;
+    admin(
+        client,
+        doc! { "moveChunk": &namespace, "find": { "n": DOCUMENTS - 1 }, "to": "b" },
+    )
+    .await;
+    let on_first = first_shard
+        .database(database)
+        .collection::<Document>("c")
+        .estimated_document_count()
+        .await
+        .unwrap();
+    assert_eq!(
+        on_first, DOCUMENTS as u64,
+        "the moved documents should still lie on the first shard, as orphans"
+    );
+    (
+        [config, router]
+            .into_iter()
+            .chain(shards.map(|(_, shard)| shard))
+            .collect(),
+        fixture,
+    )
 }
 
 #[tokio::test]
@@ -148,16 +253,31 @@ pub async fn sharded(documents: impl IntoIterator<Item = Document>) -> (Vec<Serv
 async fn two_shards_with_orphans() {
     let (_cluster, fixture) = sharded(mixed_ids()).await;
     assert_readable(&fixture).await;
-    assert_eq!(fixture.rows(&(table("", &[("snapshot", "true"), ("parallelism", "3")]) + CHECK)).await, COMPLETE);
+    assert_eq!(
+        fixture
+            .rows(&(table("", &[("snapshot", "true"), ("parallelism", "3")]) + CHECK))
+            .await,
+        COMPLETE
+    );
 }
 
 #[tokio::test]
 #[ignore = "slow: scripts/test --all"]
 async fn a_user_with_only_the_read_role_can_do_everything() {
     let server = Server::mongod(&["--auth"]);
-    let local = Client::with_uri_str(format!("mongodb://{}", server.address())).await.unwrap();
-    admin(&local, doc! { "createUser": "root", "pwd": "root", "roles": ["root"] }).await;
-    let mut fixture = Fixture::on(&format!("root:root@{}", server.address()), "authSource=admin").await;
+    let local = Client::with_uri_str(format!("mongodb://{}", server.address()))
+        .await
+        .unwrap();
+    admin(
+        &local,
+        doc! { "createUser": "root", "pwd": "root", "roles": ["root"] },
+    )
+    .await;
+    let mut fixture = Fixture::on(
+        &format!("root:root@{}", server.address()),
+        "authSource=admin",
+    )
+    .await;
     fixture.create("c", doc! {}, mixed_ids()).await;
     admin(
         fixture.database.client(),
@@ -168,10 +288,24 @@ async fn a_user_with_only_the_read_role_can_do_everything() {
     fixture.uri = fixture.uri.replace("root:root", "reader:p%40ss");
     assert_readable(&fixture).await;
     assert_has!(fixture.rows("SHOW TABLES").await.concat(), "|c|");
-    assert_has!(fixture.rows("SELECT column_name FROM information_schema.columns").await.concat(), "_rest");
-    assert_has!(fixture.error("SELECT * FROM elsewhere.c").await, "Unauthorized", "read role");
+    assert_has!(
+        fixture
+            .rows("SELECT column_name FROM information_schema.columns")
+            .await
+            .concat(),
+        "_rest"
+    );
+    assert_has!(
+        fixture.error("SELECT * FROM elsewhere.c").await,
+        "Unauthorized",
+        "read role"
+    );
     fixture.uri = fixture.uri.replace("p%40ss", "wrong");
-    assert_has!(fixture.error("SELECT * FROM c").await, "reader:***@", "the login was refused");
+    assert_has!(
+        fixture.error("SELECT * FROM c").await,
+        "reader:***@",
+        "the login was refused"
+    );
 }
 
 #[tokio::test]
@@ -187,7 +321,15 @@ async fn tls_and_x509_with_an_encrypted_key() {
         done
         cat server.key server.crt > server.pem
         openssl pkcs8 -topk8 -v2 aes-256-cbc -passout pass:key-phrase -in client.key | cat - client.crt > client.pem";
-    assert!(Command::new("sh").args(["-c", script]).current_dir(&keys).output().unwrap().status.success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", script])
+            .current_dir(&keys)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     let file = |name: &str| keys.path().join(name).to_string_lossy().into_owned();
     let server = Server::mongod(&[
         "--auth",
@@ -199,21 +341,47 @@ async fn tls_and_x509_with_an_encrypted_key() {
         &file("ca.pem"),
     ]);
 
-    let (authority, quick) = (format!("&tlsCAFile={}", file("ca.pem")), "serverSelectionTimeoutMS=2000");
+    let (authority, quick) = (
+        format!("&tlsCAFile={}", file("ca.pem")),
+        "serverSelectionTimeoutMS=2000",
+    );
     let tls = format!(
         "{quick}&tls=true{authority}&tlsCertificateKeyFile={}&tlsCertificateKeyFilePassword=key-phrase",
         file("client.pem")
     );
-    let user = doc! { "createUser": "CN=client,O=client", "roles": [{ "role": "root", "db": "admin" }] };
+    let user =
+        doc! { "createUser": "CN=client,O=client", "roles": [{ "role": "root", "db": "admin" }] };
     let local = Fixture::on(&server.address(), &tls).await;
-    eventually("the server", async || local.database.run_command(doc! { "ping": 1 }).await.is_ok()).await;
-    local.database.client().database("$external").run_command(user).await.unwrap();
-    let mut fixture = Fixture::on(&server.address(), &format!("{tls}&authMechanism=MONGODB-X509")).await;
+    eventually("the server", async || {
+        local.database.run_command(doc! { "ping": 1 }).await.is_ok()
+    })
+    .await;
+    local
+        .database
+        .client()
+        .database("$external")
+        .run_command(user)
+        .await
+        .unwrap();
+    let mut fixture = Fixture::on(
+        &server.address(),
+        &format!("{tls}&authMechanism=MONGODB-X509"),
+    )
+    .await;
     fixture.create("c", doc! {}, mixed_ids()).await;
     assert_readable(&fixture).await;
 
     fixture.uri = fixture.uri.replace(&authority, "");
     let untrusted = fixture.error("SELECT * FROM c").await;
-    assert!(untrusted.contains("TLS handshake failed") && !untrusted.contains("key-phrase"), "{untrusted}");
-    assert_has!(Fixture::on(&server.address(), quick).await.error("SELECT * FROM c").await, "may require TLS");
+    assert!(
+        untrusted.contains("TLS handshake failed") && !untrusted.contains("key-phrase"),
+        "{untrusted}"
+    );
+    assert_has!(
+        Fixture::on(&server.address(), quick)
+            .await
+            .error("SELECT * FROM c")
+            .await,
+        "may require TLS"
+    );
 }
