@@ -10,37 +10,35 @@
 #![warn(missing_docs)]
 
 // A module imports only from those above it.
-mod secret;
-
 mod error;
 
-mod causes;
 mod compute;
-mod location;
+
 mod raw;
-mod report;
-mod text;
-mod wire;
 
 mod syntax;
 
-mod mapping;
+mod schema;
 
 mod decode;
-mod infer;
 mod pushdown;
 
 mod encode;
 
-mod dump;
-mod server;
+mod convert;
+mod statement;
 
-mod scan;
+mod files;
 
-mod export;
-mod provider;
+mod source;
+
+mod table;
+
+mod compat;
 
 mod session;
+
+mod cluster;
 
 mod job;
 mod replicate;
@@ -50,16 +48,16 @@ pub mod cli;
 
 pub use {bson, datafusion, mongodb};
 
-pub use self::error::{Error, ErrorKind, Result};
-pub use self::export::PartWriter;
+pub use self::cluster::{Cluster, PartWriter};
+pub use self::compat::install;
+pub use self::error::{Error, ErrorKind, Result, redact};
+pub use self::files::{TextFormat, column_text};
 pub use self::job::{Job, JobOptions, WriteMode};
-pub use self::mapping::{BSON_TYPE_KEY, JsonStyle, Mapping, OnError};
-pub use self::provider::{MongoCatalog, MongoTable, MongoTableFactory, TableBuilder, register};
 pub use self::replicate::{
     Difference, Phase, Replication, ReplicationProgress, ReplicationReport, Verification,
 };
-pub use self::report::{Progress, Report, Written, WrittenPartition};
-pub use self::scan::MaxErrors;
-pub use self::secret::redact;
-pub use self::session::{Cluster, Outcome, Session, SessionBuilder, Statement, parse_size};
-pub use self::text::{TextFormat, column_text};
+pub use self::schema::{BSON_TYPE_KEY, JsonStyle, Mapping, OnError};
+pub use self::session::{Outcome, Session, SessionBuilder, Statement, parse_size};
+pub use self::statement::{Progress, Report, Written, WrittenPartition};
+pub use self::table::scan::MaxErrors;
+pub use self::table::{MongoCatalog, MongoTable, MongoTableFactory, TableBuilder, register};

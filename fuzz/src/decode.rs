@@ -7,7 +7,7 @@ include!("modules.rs");
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use mapping::{Column, JsonStyle, Mapping, OnError, Rules};
+use schema::{Column, JsonStyle, Mapping, OnError, Rules};
 
 /// Every column type reads the field `a`, and so do dotted paths and a joined array.
 static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(|| {
@@ -30,7 +30,7 @@ static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(|| {
         DataType::Binary,
         DataType::Utf8,
         DataType::new_list(member.clone(), true),
-        mapping::map_type(DataType::Utf8, Field::new("", member, true)),
+        schema::map_type(DataType::Utf8, Field::new("", member, true)),
     ];
     let typed = types.into_iter().map(|data_type| {
         Column::named(
@@ -77,7 +77,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     decode(&DECLARED, &rules, &document).ok();
 
-    let mut profile = infer::Profile::default();
+    let mut profile = schema::infer::Profile::default();
     if profile
         .add(&raw::Batch::Sequence(document.clone().into()))
         .is_ok()

@@ -24,6 +24,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             );
         }
     }
-    mapping::Mapping::parse(text, None).ok();
+    schema::Mapping::parse(text, None).ok();
     secret::redact(text);
 });

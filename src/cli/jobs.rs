@@ -7,7 +7,7 @@ use super::arguments::{RunArguments, Script};
 use super::runner::{Runner, Stop};
 use super::status::say;
 use super::{output, scripts};
-use crate::report::count;
+use crate::statement::count;
 use crate::{Job, JobOptions, Report};
 
 pub(super) async fn run(arguments: RunArguments) -> Result<(), Stop> {

@@ -10,7 +10,7 @@ use super::arguments::{ReplicateArguments, Sides};
 use super::runner::Stop;
 use super::signals::Signals;
 use super::status::{escape_controls, say};
-use crate::report::count;
+use crate::statement::count;
 use crate::{Phase, Replication, ReplicationProgress, ReplicationReport};
 
 const TICK: Duration = Duration::from_millis(100);

@@ -74,7 +74,7 @@ impl From<std::io::Error> for Stop {
 
 impl From<crate::Error> for Stop {
     fn from(error: crate::Error) -> Self {
-        Self::Failed(error.to_string())
+        Self::Failed(error.for_command_line().to_string())
     }
 }
 
@@ -196,7 +196,7 @@ impl Runner {
         {
             status::say(&format!(
                 "at least {} had been written",
-                crate::report::count(written, "document")
+                crate::statement::count(written, "document")
             ));
         }
         let error = outcome

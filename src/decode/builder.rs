@@ -7,9 +7,9 @@ use arrow::datatypes::{DataType, FieldRef};
 use super::fields::Fields;
 use super::misfit::{Pass, Stop, does_not_fit};
 use super::scalars;
-use crate::mapping::{Kinds, map_parts, takes};
 use crate::raw::json::{Unwritable, write_text};
 use crate::raw::{Kind, Value, is_utf8};
+use crate::schema::{Kinds, map_parts, takes};
 
 pub(super) struct Builder {
     /// The rows so far, NULLs included.

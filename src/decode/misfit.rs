@@ -3,10 +3,10 @@
 use arrow::datatypes::DataType;
 
 use crate::error::{Error, ErrorKind};
-use crate::mapping::{OnError, Rules, kind_name, sql_type};
 use crate::raw::json::{JsonStyle, describe, write_json, write_text};
 use crate::raw::time::Zone;
 use crate::raw::{Kind, Malformed, Value, write};
+use crate::schema::{OnError, Rules, kind_name, sql_type};
 
 /// Why the walk of a document ends early.
 #[derive(Clone, Copy, Debug)]

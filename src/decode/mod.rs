@@ -21,9 +21,9 @@ pub(crate) use self::misfit::{Misfits, Pass};
 use self::required::Required;
 use self::rest::Mask;
 use crate::error::{Error, ErrorKind, Result};
-use crate::mapping::{Column, OnError, Origin, Rules, schema_of};
 use crate::raw::json::describe;
 use crate::raw::{Kind, Value, write};
+use crate::schema::{Column, OnError, Origin, Rules, schema_of};
 
 pub(crate) struct Decoder {
     schema: SchemaRef,

@@ -1,8 +1,8 @@
 //! Finds the required columns that a document has no value for.
 
-use crate::mapping::{Column, Path};
 use crate::raw::keys::KeyMap;
 use crate::raw::{Key, Value};
+use crate::schema::{Column, Path};
 
 /// A walk of its own, so that tables with no required column pay nothing.
 pub(super) struct Required {

@@ -2,9 +2,9 @@
 
 use arrow::datatypes::DataType;
 
-use crate::mapping::{Column, map_parts};
 use crate::raw::keys::KeyMap;
 use crate::raw::{Key, Kind, Malformed, Value, write};
+use crate::schema::{Column, map_parts};
 
 /// The parts of a value that columns read.
 #[derive(Default)]

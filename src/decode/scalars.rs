@@ -2,11 +2,11 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 
-use crate::mapping::Kinds;
 use crate::raw::decimal::{Decimal, POWERS_OF_TEN};
 use crate::raw::json::{JsonStyle, Unwritable, write_text};
 use crate::raw::time::{DAY, Zone};
 use crate::raw::{Kind, Malformed, Value, is_utf8};
+use crate::schema::Kinds;
 
 /// The kinds whose every value fits, with its bits as they are.
 pub(super) fn verbatim(data_type: &DataType) -> Kinds {

@@ -5,9 +5,9 @@ use bson::{Bson, bson, doc};
 use fastrand::Rng;
 
 use super::*;
-use crate::infer::Profile;
-use crate::mapping::map_type;
 use crate::raw::Batch;
+use crate::schema::infer::Profile;
+use crate::schema::map_type;
 
 fn random_value(random: &mut Rng, depth: u8) -> Bson {
     match random.u8(..if depth == 0 { 8 } else { 12 }) {

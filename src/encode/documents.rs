@@ -11,10 +11,10 @@ use super::merge::merge;
 use super::stored::Place;
 use super::values::{Encoder, encoder, key};
 use crate::error::{Error, ErrorKind, Result, refuse};
-use crate::infer::Profile;
-use crate::mapping::{Column, Origin, Path, Rules, TextForm};
 use crate::raw::json::describe;
 use crate::raw::{Kind, MAX_DOCUMENT_BYTES, Value, write};
+use crate::schema::infer::Profile;
+use crate::schema::{Column, Origin, Path, Rules, TextForm};
 
 /// Makes a document of each row.
 #[derive(Debug)]

@@ -12,8 +12,8 @@ use arrow::datatypes::{DataType, FieldRef};
 pub(crate) use self::documents::DocumentEncoder;
 use crate::decode::decode_values;
 use crate::error::Result;
-use crate::mapping::Rules;
 use crate::raw::time::Zone;
+use crate::schema::Rules;
 
 /// Converts `array` to the type of `field` by the rules of a collection's columns, so that no digit is lost unnoticed.
 pub(crate) fn convert(array: &ArrayRef, field: &FieldRef, rules: &Rules) -> Result<ArrayRef> {

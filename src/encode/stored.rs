@@ -12,10 +12,10 @@ use bson::oid::ObjectId;
 use super::values::Encoder;
 use super::{cast, convert};
 use crate::error::{Error, Result, excerpt, refuse};
-use crate::infer::Profile;
-use crate::mapping::{BSON_TYPE_KEY, Kinds, Rules, TextForm, map_parts, timestamp};
 use crate::raw::decimal::Decimal;
 use crate::raw::{Kind, write};
+use crate::schema::infer::Profile;
+use crate::schema::{BSON_TYPE_KEY, Kinds, Rules, TextForm, map_parts, timestamp};
 use crate::syntax::parse_value_into;
 
 /// What is known of one place in the documents that are written.
@@ -93,14 +93,13 @@ impl<'a> Place<'a> {
         };
         let takes_text = self.inferred && self.mapped.is_none() && from.is_string();
         match from {
-            DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, _) => converted(
-                timestamp(&self.rules.zone),
-            )
-            .map_err(|error| {
-                error.advise(
+            DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, _) => {
+                converted(timestamp(&self.rules.zone)).map_err(|error| {
+                    error.advise(
                     "MongoDB keeps milliseconds; cut the rest with date_trunc('millisecond', ...)",
                 )
-            }),
+                })
+            }
             DataType::Timestamp(..) | DataType::Date32 => converted(timestamp(&self.rules.zone)),
             DataType::Date64 => self.encoder(&cast(array, &DataType::Date32)?),
             DataType::Decimal128(..) => Ok(Some(decimals(array)?)),

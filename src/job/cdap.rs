@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::node::{Node, Object};
 use super::reader::{Entry, Reader, document};
 use crate::error::{Result, refuse};
-use crate::mapping::quote_name;
+use crate::schema::quote_name;
 use crate::syntax::parse_template;
 
 /// A named record can be used twice in the next, and so on.

@@ -6,7 +6,7 @@ use super::quoting::{name, unbindable};
 use super::reader::{Entry, Reader};
 use super::writer::{Target, Writer};
 use crate::error::{Error, Result, refuse, suggestion};
-use crate::mapping::Mapping;
+use crate::schema::Mapping;
 use crate::session::Declared;
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::node::{Node, Object};
 use crate::error::Result;
-use crate::server::Server;
+use crate::source::server::Server;
 
 pub(super) struct Connection {
     pub address: Address,

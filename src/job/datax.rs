@@ -4,8 +4,8 @@ use super::node::{Node, Object};
 use super::reader::Reader;
 use super::writer::Plugin;
 use crate::error::Result;
-use crate::provider::MAX_PARALLELISM;
 use crate::raw::time::Zone;
+use crate::table::MAX_PARALLELISM;
 
 const TUNING: [&str; 9] = [
     "executeMode",

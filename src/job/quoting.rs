@@ -10,5 +10,5 @@ pub(super) fn text(value: &str) -> String {
 }
 
 pub(super) fn name(name: &str) -> String {
-    unbindable(&crate::mapping::quote_name(name))
+    unbindable(&crate::schema::quote_name(name))
 }

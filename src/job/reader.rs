@@ -5,11 +5,11 @@ use serde_json::{Map, Value as Json, json};
 use super::connection::Connection;
 use super::node::{Node, Object};
 use crate::error::Result;
-use crate::mapping::Mapping;
-use crate::provider::one_document;
 use crate::raw::Value;
 use crate::raw::json::{JsonStyle, write_json};
+use crate::schema::Mapping;
 use crate::syntax::{Piece, pieces};
+use crate::table::one_document;
 
 const TUNING: [&str; 7] = [
     "cursorTimeoutInMs",

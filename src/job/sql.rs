@@ -6,8 +6,8 @@ use super::quoting::{name, text};
 use super::reader::{Entry, Reader};
 use super::writer::{Target, Writer};
 use super::{JobOptions, WriteMode};
+use crate::error::redact_location;
 use crate::error::{Error, Result, refuse, suggestion};
-use crate::secret::redact_location;
 use crate::session::{Declared, Session, folder_under};
 
 pub(super) struct Translation<'a> {
@@ -108,7 +108,7 @@ impl Translation<'_> {
                 )
             }
             Target::Collection { .. } if self.options.mode == Some(WriteMode::Overwrite) => {
-                refuse!("{}", crate::provider::NO_OVERWRITE)
+                refuse!("{}", crate::table::NO_OVERWRITE)
             }
             Target::Collection {
                 connection,
@@ -216,7 +216,7 @@ impl Translation<'_> {
             }
             Address::Datasource { name, place } => {
                 let unbound = || {
-                    let variable = crate::provider::source_variable(name);
+                    let variable = crate::source::source_variable(name);
                     Error::invalid(format!(
                         "{place}: {name} needs an address; give --source {name}=URI, or set {variable}"
                     ))

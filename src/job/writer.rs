@@ -5,7 +5,7 @@ use super::node::{Node, Object};
 use super::reader::Entry;
 use super::{JobOptions, WriteMode, spellings};
 use crate::error::{Error, Result};
-use crate::export::{Format, WriteOptions};
+use crate::files::write::{Format, WriteOptions};
 
 const ODPS_TUNING: [&str; 17] = [
     "datasource",

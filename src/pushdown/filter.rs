@@ -3,7 +3,7 @@
 use bson::{Bson, Document, doc};
 
 use super::all_of;
-use crate::mapping::Kinds;
+use crate::schema::Kinds;
 
 /// The most branches that multiplying two unions out may give.
 const MAX_PRODUCT: usize = 32;

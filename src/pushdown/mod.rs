@@ -25,7 +25,7 @@ use self::filter::Filter;
 pub(crate) use self::operand::{OBJECT_ID_TIME, column_of};
 pub(crate) use self::physical::{implied_by, to_logical};
 pub(crate) use self::projection::projection;
-use crate::mapping::{Column, Rules};
+use crate::schema::{Column, Rules};
 
 /// With a table's own query of up to 8 MiB, a command stays under the server's 16.
 const MAX_QUERY_BYTES: usize = 6 << 20;

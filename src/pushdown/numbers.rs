@@ -8,9 +8,9 @@ use datafusion::common::ScalarValue;
 
 use super::filter::{Branch, Selection};
 use super::predicate::{Test, Values, other_than};
-use crate::mapping::Kinds;
 use crate::raw::Kind;
 use crate::raw::decimal::Decimal;
+use crate::schema::Kinds;
 
 /// Each value of a rounding column is a range of its own. Past this many, one range covers them all.
 const MAX_RANGES: usize = 2000;

@@ -5,8 +5,8 @@ use datafusion::logical_expr::Expr;
 
 use super::Target;
 use super::times::View;
-use crate::mapping::Column;
 use crate::raw::time::{Period, Zone};
+use crate::schema::Column;
 
 pub(crate) const OBJECT_ID_TIME: &str = "object_id_time";
 

@@ -10,8 +10,8 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use super::filter::{Branch, Filter, Selection, any_of};
 use super::operand::{Operand, text_literal};
 use super::{Target, all_of, numbers, text, times};
-use crate::mapping::{Column, Kinds, OnError, Origin, takes};
 use crate::raw::Kind;
+use crate::schema::{Column, Kinds, OnError, Origin, takes};
 
 /// A list whose values take more than this is sent as the range from its least to its greatest.
 const MAX_LIST_BYTES: usize = 4 << 20;

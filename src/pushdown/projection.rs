@@ -1,6 +1,6 @@
 //! The fields to ask the server for.
 
-use crate::mapping::{Column, Origin, Path};
+use crate::schema::{Column, Origin, Path};
 
 /// The paths that hold all that `columns` read, none inside another. `None` if whole documents are needed.
 ///

@@ -10,9 +10,9 @@ use bson::{Binary, Bson};
 use super::filter::{Branch, Selection};
 use super::predicate::{Test, Values, other_than};
 use super::times::Spans;
-use crate::mapping::Kinds;
 use crate::raw::Kind;
 use crate::raw::time::Zone;
+use crate::schema::Kinds;
 use crate::syntax::escape_regex;
 
 /// The server limits a pattern to 32 KiB, and a shorter run selects as well.

@@ -9,9 +9,9 @@ use datafusion::common::ScalarValue;
 
 use super::filter::{Branch, Selection};
 use super::predicate::{Test, Values, other_than};
-use crate::mapping::Kinds;
 use crate::raw::Kind;
 use crate::raw::time::{DAY, Period, Zone, nanoseconds_in};
+use crate::schema::Kinds;
 
 const DATES: Kinds = Kinds::of(&[Kind::DateTime]);
 /// The last day of 9999. Later years are written with a `+`, which sorts before the digits.

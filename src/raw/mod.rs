@@ -3,6 +3,7 @@
 //! Every length is checked against the bytes that are there, so damaged input gives [`Malformed`].
 
 pub(crate) mod decimal;
+pub(crate) mod id;
 pub(crate) mod json;
 pub(crate) mod keys;
 pub(crate) mod time;

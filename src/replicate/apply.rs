@@ -10,10 +10,10 @@ use super::checkpoint::Waiting;
 use super::lease::KEEP_EMPTY_TIMESTAMPS;
 use super::run::{Route, Run};
 use crate::error::{Result, refuse};
-use crate::mapping::Path;
 use crate::raw::json::describe;
 use crate::raw::{Kind, Value};
-use crate::server::{Find, REQUEST_DOCUMENTS, Refusal, can_replace, requests};
+use crate::schema::Path;
+use crate::source::server::{Find, REQUEST_DOCUMENTS, Refusal, can_replace, requests};
 
 /// An `_id`, told apart by its bytes: 1, 1.0 and "1" are three.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -6,7 +6,7 @@ use bson::{Bson, Document, Timestamp, doc};
 
 use super::scope::is_user_database;
 use crate::error::{Curable, Error, ErrorKind, Result};
-use crate::server::{Collection, Reading, Server, whole_number};
+use crate::source::server::{Collection, Reading, Server, whole_number};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Sort {

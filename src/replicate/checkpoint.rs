@@ -7,7 +7,7 @@ use bson::{Bson, Document, Timestamp, doc};
 
 use super::apply::Id;
 use crate::error::{Result, refuse};
-use crate::server::IdRange;
+use crate::source::server::IdRange;
 
 pub(super) const VERSION: i32 = 1;
 

@@ -6,9 +6,9 @@ use super::Phase;
 use super::apply::Id;
 use super::catalog::{Entry, Sort};
 use super::run::{Route, Run};
+use crate::compute::prefetch;
 use crate::error::{Curable, Error, ErrorKind, Result};
-use crate::scan::prefetch;
-use crate::server::{Find, IdRange, REQUEST_BYTES, REQUEST_DOCUMENTS};
+use crate::source::server::{Find, IdRange, REQUEST_BYTES, REQUEST_DOCUMENTS};
 
 const RANGE_BYTES: u64 = 32 << 20;
 

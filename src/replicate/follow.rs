@@ -12,11 +12,11 @@ use super::apply::{Id, Touch};
 use super::catalog::id_of_uuid;
 use super::checkpoint::Position;
 use super::run::Run;
+use crate::compute::prefetch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::Value;
 use crate::raw::json::describe;
-use crate::scan::prefetch;
-use crate::server::{Changes, requests};
+use crate::source::server::{Changes, requests};
 
 const IDS_PER_READ: usize = 2000;
 /// Some changes to a sharded catalog have no event.

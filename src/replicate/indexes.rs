@@ -7,7 +7,7 @@ use bson::{Document, doc};
 use super::catalog::{Entry, comparable, drop_collation_version};
 use super::run::Run;
 use crate::error::{ErrorKind, Result};
-use crate::server::{Server, whole_number};
+use crate::source::server::{Server, whole_number};
 
 const TTL: &str = "expireAfterSeconds";
 

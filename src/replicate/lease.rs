@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::checkpoint::{Checkpoint, VERSION};
 use super::scope::OWN_DATABASE;
 use crate::error::{Error, ErrorKind, Result, refuse};
-use crate::server::{Server, retrying, whole_number};
+use crate::source::server::{Server, retrying, whole_number};
 
 const COLLECTION: &str = "replications";
 pub(super) const KEEP_EMPTY_TIMESTAMPS: &str = "bypassEmptyTsReplacement";
@@ -119,7 +119,7 @@ impl Lease {
         } else {
             self.target.durably(OWN_DATABASE, command).await?
         };
-        if let Some(refusal) = crate::server::refusals(&reply)
+        if let Some(refusal) = crate::source::server::refusals(&reply)
             .into_iter()
             .find(|refusal| !refusal.is_duplicate())
         {

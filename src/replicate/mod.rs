@@ -27,7 +27,7 @@ pub use self::report::{Phase, ReplicationProgress, ReplicationReport};
 use self::scope::Scope;
 pub use self::verify::{Difference, Verification};
 use crate::error::Result;
-use crate::server::Server;
+use crate::source::server::Server;
 
 /// Keeps a target equal to a source, and checks that it is.
 ///

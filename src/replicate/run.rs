@@ -10,7 +10,7 @@ use super::lease::{KEEP_EMPTY_TIMESTAMPS, Lease};
 use super::scope::matches;
 use super::{Replication, ReplicationProgress};
 use crate::error::{Curable, Error, ErrorKind, Result, refuse, suggestion};
-use crate::server::{Collection, Destination, majority};
+use crate::source::server::{Collection, Destination, majority};
 
 /// How long faults may follow one another with nothing done in between.
 const PATIENCE: Duration = Duration::from_secs(300);

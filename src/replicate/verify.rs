@@ -10,11 +10,11 @@ use super::Replication;
 use super::apply::{Id, with_ids};
 use super::catalog::{Entry, Sort, comparable, entries};
 use super::indexes::indexes_of;
+use crate::compute::prefetch;
 use crate::error::Result;
 use crate::raw::json::{JsonStyle, write_json};
 use crate::raw::{Batch, Kind, Value};
-use crate::scan::prefetch;
-use crate::server::{Collection, Find, requests};
+use crate::source::server::{Collection, Find, requests};
 
 const IDS_PER_READ: usize = 5000;
 

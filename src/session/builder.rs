@@ -10,18 +10,21 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use mongodb::Client;
 
-use super::cluster::Remote;
+use super::Session;
 use super::files::{ParquetFactory, WithFiles};
-use super::merge_joins::GuardedProjections;
 use super::settings::Settings;
-use super::to_timestamp::ToTimestamp;
-use super::{Cluster, Session, file_sizes, literals, times, types};
+use crate::cluster::Cluster;
+use crate::cluster::dispatch::Remote;
+use crate::compat::merge_joins::GuardedProjections;
+use crate::compat::to_timestamp::ToTimestamp;
+use crate::compat::{file_sizes, literals, times, types};
+use crate::error::redact_location;
 use crate::error::{Result, refuse};
-use crate::provider::{MongoCatalog, MongoTableFactory, Origin, session_zone};
 use crate::raw::time::Zone;
-use crate::secret::redact_location;
-use crate::server::Server;
+use crate::source::Source;
+use crate::source::server::Server;
 use crate::syntax::Params;
+use crate::table::{MongoCatalog, MongoTableFactory, session_zone};
 
 /// A join sends up to this many keys to the server. With more, it sends their least and greatest.
 const MAX_JOIN_KEYS: usize = 100_000;
@@ -140,14 +143,14 @@ impl SessionBuilder {
 
         let resolve = async |given: &Given| match given {
             Given::Client(client) => {
-                Result::<_>::Ok(Origin::Server(Server::from_client(client.clone())))
+                Result::<_>::Ok(Source::Server(Server::from_client(client.clone())))
             }
             Given::Text(text) => match factory
                 .sources
                 .resolve(text, &context.runtime_env())
                 .await?
             {
-                Origin::File(file) => {
+                Source::File(file) => {
                     refuse!(
                         "the source {file} is one file; give its folder, or name it in the query: FROM '{file}'"
                     )
@@ -200,7 +203,7 @@ fn runtime() -> RuntimeEnvBuilder {
     let runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
     #[cfg(feature = "cloud")]
     let runtime =
-        runtime.with_object_store_registry(Arc::new(super::stores::CloudStores::default()));
+        runtime.with_object_store_registry(Arc::new(crate::files::CloudStores::default()));
     runtime
 }
 
@@ -237,30 +240,15 @@ fn configure(
             .sort_spill_reservation_bytes
             .min(bytes / 8 / options.execution.target_partitions.max(1));
     }
-    let mut rules: Vec<_> = state.physical_optimizers().to_vec();
-    let guarded = Arc::new(GuardedProjections::default());
-    rules
-        .iter_mut()
-        .filter(|rule| rule.name() == guarded.name())
-        .for_each(|rule| *rule = guarded.clone());
-    rules.insert(0, Arc::new(file_sizes::FileSizes));
     let parquet = Arc::new(ParquetFactory(
         state.table_factories().get("PARQUET").cloned(),
     ));
-    let mut state = SessionStateBuilder::new_from_existing(state)
+    let state = SessionStateBuilder::new_from_existing(state)
         .with_config(config)
         .with_runtime_env(runtime)
-        .with_type_planner(Arc::new(types::Types(zone.clone())))
-        .with_physical_optimizer_rules(rules)
         .with_table_factory("PARQUET".to_owned(), parquet)
         .build();
-    state.register_udf(Arc::new(times::Now::new(zone).into()))?;
-    state.register_udf(Arc::new(times::DateTrunc::new().into()))?;
-    for function in ToTimestamp::family(zone) {
-        state.register_udf(Arc::new(function.into()))?;
-    }
-    state.add_analyzer_rule(Arc::new(times::CoercedTimes));
-    state.register_function_rewrite(Arc::new(literals::Comparisons))?;
+    let mut state = crate::compat::patch(state)?;
     datafusion_functions_json::register_all(&mut state)?;
     Ok(state)
 }
@@ -268,7 +256,7 @@ fn configure(
 /// Makes the default schema look up declared tables, then files by path, then the source's collections.
 fn install_default_schema(
     context: &SessionContext,
-    source: Option<Origin>,
+    source: Option<Source>,
     zone: &Zone,
 ) -> Result<Option<Arc<MongoCatalog>>> {
     let names = context.state().config_options().catalog.clone();

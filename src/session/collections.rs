@@ -10,13 +10,12 @@ use datafusion::physical_plan::collect;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr};
 
 use super::Session;
-use super::digits::keep_all_digits;
 use super::insert::name_repeats;
+use crate::compat::digits::keep_all_digits;
 use crate::error::{Result, refuse};
-use crate::mapping::Column;
-use crate::provider::MongoTable;
-use crate::report::Progress;
-use crate::scan::Ledgers;
+use crate::schema::Column;
+use crate::statement::Progress;
+use crate::table::MongoTable;
 
 impl Session {
     /// A collection with no declared columns takes any: each becomes the field of its name.
@@ -118,15 +117,17 @@ pub(super) async fn insert_rows(
     ));
     collect(
         table
-            .plan_insert(input, columns, sources, &Progress::of(state.config()))
+            .plan_insert(
+                input,
+                columns,
+                sources,
+                &crate::statement::StatementContext::of(state.config())
+                    .progress
+                    .clone(),
+            )
             .await?,
         state.task_ctx(),
     )
     .await?;
-    state
-        .config()
-        .get_extension::<Ledgers>()
-        .unwrap_or_default()
-        .close()
-        .await
+    Ok(())
 }

@@ -10,12 +10,12 @@ use datafusion::sql::sqlparser::parser::Parser;
 use super::Session;
 use super::files::is_folder;
 use crate::error::{Curable, Error, Result, choose, refuse, suggestion};
-use crate::export::{
-    COPY_OPTIONS, Export, Format, Mode, PartitionColumn, WRITE_OPTIONS, WriteOptions,
+use crate::files::Location;
+use crate::files::write::{
+    COPY_OPTIONS, FileWrite, Format, Mode, PartitionColumn, WRITE_OPTIONS, WriteOptions,
 };
-use crate::location::Location;
-use crate::mapping::quote_name;
-use crate::provider::normalise_options;
+use crate::schema::quote_name;
+use crate::table::normalise_options;
 
 /// DataFusion's parser keeps the quotes of the names in PARTITIONED BY.
 pub(super) fn unquoted(name: &str) -> String {
@@ -89,9 +89,14 @@ impl Session {
         let mode = options
             .remove("mode")
             .map_or(Ok(Mode::Create), |mode| choose("mode", &mode, &modes))?;
-        let mut export = Export {
+        let mut export = FileWrite {
             single_file,
-            ..Export::new(target, mode, WriteOptions::new(format))
+            ..FileWrite::new(
+                target,
+                mode,
+                WriteOptions::new(format),
+                state.runtime_env().clone(),
+            )
         };
         for (key, value) in options {
             export

@@ -19,11 +19,12 @@ use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use parking_lot::RwLock;
 
-use crate::dump::is_dump_name;
 use crate::error::{Error, ErrorKind};
-use crate::export::{ParquetTable, WRITE_OPTIONS, with_bson_types};
-use crate::location::Location;
-use crate::provider::{MongoTable, normalise_options, session_zone};
+use crate::files::Location;
+use crate::files::write::WRITE_OPTIONS;
+use crate::files::{ParquetTable, with_bson_types};
+use crate::source::dump::is_dump_name;
+use crate::table::{MongoTable, normalise_options, session_zone};
 
 const EXTENSIONS: [&str; 6] = ["parquet", "csv", "tsv", "arrow", "gz", "zst"];
 /// How many rows of a CSV file decide its types.
@@ -214,7 +215,7 @@ async fn keep_codes_as_text(
                 let float = schema.field(*at).data_type().is_floating();
                 let loses = |text: &str| {
                     matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..])
-                        || float && text.len() > 15 && super::digits::loses_digits(text)
+                        || float && text.len() > 15 && crate::compat::digits::loses_digits(text)
                 };
                 lossy[*at] = lossy[*at] || values.as_string::<i32>().iter().flatten().any(loses);
             }

@@ -16,14 +16,15 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::Session;
 use super::collections::insert_rows;
-use super::convert::{Convert, evaluate};
-use super::digits::keep_all_digits;
 use super::run::{run_to_end, table_reference};
 use super::star::check_names;
+use crate::compat::digits::keep_all_digits;
+use crate::convert::{Convert, evaluate};
 use crate::error::{Result, refuse, suggestion};
-use crate::export::{Export, Mode, ParquetTable, PartitionColumn, partition_name};
-use crate::provider::{MongoTable, NO_OVERWRITE, session_zone};
+use crate::files::write::{FileWrite, Mode, PartitionColumn};
+use crate::files::{ParquetTable, partition_name};
 use crate::raw::time::Zone;
+use crate::table::{MongoTable, NO_OVERWRITE, session_zone};
 
 impl Session {
     async fn target(&self, name: &ast::ObjectName) -> Result<Arc<dyn TableProvider>> {
@@ -242,9 +243,14 @@ impl Session {
             Mode::Append
         };
         self.write(
-            Export {
+            FileWrite {
                 partitioned_by,
-                ..Export::new(parquet.root().clone(), mode, parquet.options.clone())
+                ..FileWrite::new(
+                    parquet.root().clone(),
+                    mode,
+                    parquet.options.clone(),
+                    state.runtime_env().clone(),
+                )
             },
             rows,
             state,

@@ -1,27 +1,16 @@
 //! The ready session: DataFusion, the sources as catalogs, and the statements that DataFusion lacks.
 
 mod builder;
-mod cluster;
 mod collections;
-mod convert;
 mod copy;
-mod digits;
-mod file_sizes;
 mod files;
 mod insert;
 mod listing;
-mod literals;
-mod merge_joins;
 mod rerun;
 mod run;
 mod script;
 mod settings;
 mod star;
-#[cfg(feature = "cloud")]
-mod stores;
-mod times;
-mod to_timestamp;
-mod types;
 mod views;
 mod warehouse;
 
@@ -36,18 +25,15 @@ use futures::TryStreamExt;
 use tokio::sync::RwLock;
 
 pub use self::builder::SessionBuilder;
-pub use self::cluster::Cluster;
 pub use self::script::Statement;
 pub(crate) use self::warehouse::{Declared, folder_under};
 use crate::error::{Error, Result, refuse};
-pub use crate::export::parse_size;
-use crate::provider::{
-    MongoCatalog, MongoTable, Origin, Sources, TableBuilder, one_document, session_zone,
-    source_variable,
-};
+pub use crate::files::write::parse_size;
 use crate::raw::Value;
-use crate::report::{Progress, Report};
+use crate::source::{Source, SourceRegistry, source_variable};
+use crate::statement::{Progress, Report};
 use crate::syntax::Params;
+use crate::table::{MongoCatalog, MongoTable, TableBuilder, one_document, session_zone};
 
 /// Rows are held back up to this size, so that a statement can still be run again if an early one does not fit.
 const HELD_BACK_BYTES: usize = 16 << 20;
@@ -63,9 +49,9 @@ const HELD_BACK_BYTES: usize = 16 << 20;
 /// # Ok(()) }
 /// ```
 pub struct Session {
-    context: SessionContext,
-    sources: Arc<Sources>,
-    main: Option<Origin>,
+    pub(crate) context: SessionContext,
+    pub(crate) sources: Arc<SourceRegistry>,
+    main: Option<Source>,
     catalogs: Vec<Arc<MongoCatalog>>,
     params: Arc<Params>,
     /// The main source as a LOCATION that holds no secret.
@@ -159,8 +145,8 @@ impl Session {
     pub(crate) fn location_of(&self, name: &str, or_main: bool) -> Option<String> {
         let variable = source_variable(name);
         match self.sources.named(name) {
-            Some(Origin::Server(server))
-                if crate::server::is_uri(&server.to_string())
+            Some(Source::Server(server))
+                if crate::source::server::is_uri(&server.to_string())
                     && !server.to_string().contains("***") =>
             {
                 Some(server.to_string())
@@ -272,7 +258,7 @@ impl Session {
             refuse!("there is no source or database for {name}; add one with --source NAME=URI")
         };
         let mut names = schema.table_names();
-        if let Some(database) = schema.downcast_ref::<crate::provider::Database>() {
+        if let Some(database) = schema.downcast_ref::<crate::table::Database>() {
             names.extend(database.collection_names().await?);
         }
         names.sort_unstable();

@@ -12,9 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::settings::Settings;
 use super::{Session, Statement, parse_size};
 use crate::error::{Curable, Error, ErrorKind, Result};
-use crate::provider::{Database, MongoTable};
-use crate::report::Progress;
-use crate::scan::{Ledgers, MustResume};
+use crate::statement::Progress;
+use crate::table::{Database, MongoTable};
 
 const MAX_RESTARTS: u32 = 3;
 
@@ -48,14 +47,13 @@ impl Session {
         let mut cures = Cures::default();
         loop {
             let mut state = self.context.state();
-            state.config_mut().set_extension(Arc::new(progress.clone()));
-            state.config_mut().set_extension(statement.params.clone());
             state
                 .config_mut()
-                .set_extension(Arc::new(Ledgers::default()));
-            if cures.restarts > 0 {
-                state.config_mut().set_extension(Arc::new(MustResume));
-            }
+                .set_extension(Arc::new(crate::statement::StatementContext {
+                    progress: progress.clone(),
+                    params: Some(statement.params.clone()),
+                    must_resume: cures.restarts > 0,
+                }));
             state.config_mut().options_mut().optimizer.prefer_hash_join &= !cures.sort_merge_joins;
             let attempt = async {
                 match Box::pin(self.run(statement, &state)).await? {
@@ -79,7 +77,9 @@ impl Session {
         state: &SessionState,
         cures: &mut Cures,
     ) -> Result<()> {
-        let progress = Progress::of(state.config());
+        let progress = crate::statement::StatementContext::of(state.config())
+            .progress
+            .clone();
         match &error.curable {
             None if error.kind() == ErrorKind::Interrupted && cures.restarts < MAX_RESTARTS => {
                 cures.restarts += 1;
@@ -97,7 +97,7 @@ impl Session {
                 );
                 Ok(())
             }
-            Some(Curable::Misfit(_) | Curable::Missing(_)) => {
+            Some(Curable::Misfit(_) | Curable::Missing(_) | Curable::UntypedColumn) => {
                 self.reinfer(error, statement, state, cures).await
             }
             _ => Err(error),
@@ -112,11 +112,15 @@ impl Session {
         cures: &mut Cures,
     ) -> Result<()> {
         let (progress, limit) = (
-            Progress::of(state.config()),
+            crate::statement::StatementContext::of(state.config())
+                .progress
+                .clone(),
             Settings::of(state.config_options()).reinfer_limit,
         );
         let missing = if let Some(Curable::Missing(name)) = &error.curable {
             Some(name.clone())
+        } else if error.curable == Some(Curable::UntypedColumn) {
+            Some(String::new())
         } else {
             None
         };

@@ -12,16 +12,16 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, Statement as Sql};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::cluster::{run_remotely, stage_remotely};
 use super::files::COMPRESSION_KEY;
 use super::settings::Settings;
 use super::warehouse::in_warehouse;
 use super::{Session, Statement};
+use crate::cluster::dispatch::{run_remotely, stage_remotely};
+use crate::error::redact;
 use crate::error::{Error, Result, refuse};
-use crate::export::{Export, ParquetTable};
-use crate::report::Progress;
-use crate::scan::Ledgers;
-use crate::secret::redact;
+use crate::files::ParquetTable;
+use crate::files::write::FileWrite;
+use crate::statement::Progress;
 
 pub(super) fn table_reference(name: &ast::ObjectName) -> Result<TableReference> {
     Ok(object_name_to_table_reference(name.clone(), false)?)
@@ -159,7 +159,7 @@ impl Session {
     /// The write runs on a task of its own, so that it can clean up, or finish its commit, after its caller has gone.
     pub(super) async fn write(
         &self,
-        mut export: Export,
+        mut export: FileWrite,
         rows: LogicalPlan,
         state: &SessionState,
     ) -> Result<()> {
@@ -182,11 +182,15 @@ impl Session {
         export.allow_empty_overwrite = Settings::of(state.config_options()).allow_empty_overwrite;
         export.threads = state.config().target_partitions().clamp(1, 8);
         let (progress, state, in_parts) = (
-            Progress::of(state.config()),
+            crate::statement::StatementContext::of(state.config())
+                .progress
+                .clone(),
             state.clone(),
             !export.single_file,
         );
-        let input = move |writer| async move {
+        let described = export.clone();
+        let input = move |stage: String| async move {
+            let writer = crate::PartWriter::new(&described, &stage)?;
             match if in_parts {
                 stage_remotely(&rows, &state, writer).await?
             } else {
@@ -208,21 +212,11 @@ impl Session {
 
 /// The rows of a plan. Their stream ends only once every scan's misfits have been judged and saved.
 async fn start(plan: LogicalPlan, state: SessionState) -> Result<SendableRecordBatchStream> {
-    let ledgers = state
-        .config()
-        .get_extension::<Ledgers>()
-        .unwrap_or_default();
     if let Some(rows) = run_remotely(&plan, &state).await? {
         return Ok(rows);
     }
     let rows = DataFrame::new(state, plan).execute_stream().await?;
-    let closed =
-        stream::once(async move { ledgers.close().await.err().map(|error| Err(error.into())) })
-            .filter_map(std::future::ready);
-    Ok(Box::pin(RecordBatchStreamAdapter::new(
-        rows.schema(),
-        rows.chain(closed),
-    )))
+    Ok(rows)
 }
 
 pub(super) async fn run_to_end(plan: LogicalPlan, state: &SessionState) -> Result<()> {

@@ -12,12 +12,12 @@ use datafusion::sql::sqlparser::tokenizer::{
     Location, Token, TokenWithSpan, Tokenizer, Whitespace, Word,
 };
 
-use crate::causes::syntax_message;
+use crate::compat::errors::syntax_message;
 use crate::error::{Error, ErrorKind, Result, excerpt, refuse};
-use crate::provider::BINDS_OWN_PARAMS;
+use crate::error::{redact, redact_location};
 use crate::raw::{Kind, Value};
-use crate::secret::{redact, redact_location};
 use crate::syntax::{Params, Piece, is_number, pieces};
+use crate::table::BINDS_OWN_PARAMS;
 
 /// DataFusion's planner recurses once for each link of a chain such as `a OR b OR c`, in places without a guard.
 const MAX_CHAINED_OPERATORS: usize = 2000;
@@ -395,6 +395,6 @@ fn parse_one(
     let mut parsed = parsed?
         .pop_front()
         .ok_or_else(|| Error::invalid("the statement is empty"))?;
-    super::digits::keep_digits(&mut parsed);
+    crate::compat::digits::keep_digits(&mut parsed);
     Ok(parsed)
 }

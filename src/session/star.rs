@@ -8,13 +8,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Query, SelectItem, SetExpr, TableFactor};
 
 use super::Session;
-use super::convert::Convert;
 use super::run::table_reference;
 use super::views::definition_of;
+use crate::convert::Convert;
 use crate::error::{Curable, Error, Result, refuse, suggestion};
-use crate::mapping::REST;
-use crate::provider::{MongoTable, session_zone};
-use crate::report::Progress;
+use crate::schema::REST;
+use crate::statement::Progress;
+use crate::table::{MongoTable, session_zone};
 
 /// What the `*` of a query expands, if it has one.
 fn starred(body: &SetExpr) -> Vec<TableFactor> {
@@ -144,7 +144,9 @@ pub(super) fn check_names(
         );
     }
     if extra.iter().any(|column| column.name == "_id") {
-        Progress::of(state.config())
+        crate::statement::StatementContext::of(state.config())
+            .progress
+            .clone()
             .notice("_id is not written, since the target has no column of that name".to_owned());
     }
     let Some(rest) = extra.iter().find(|column| column.name == REST) else {

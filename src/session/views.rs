@@ -13,7 +13,7 @@ use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast::{self, CreateView};
 
 use super::Session;
-use super::literals::Comparisons;
+use crate::compat::literals::Comparisons;
 use crate::error::Result;
 
 pub(super) fn definition_of(table: &dyn TableProvider) -> Option<CreateView> {

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use super::Statement;
 use super::copy::unquoted;
 use crate::error::{Result, refuse};
-use crate::mapping::quote_name;
+use crate::schema::quote_name;
 
 /// A table whose rows outlast the session.
 pub(crate) struct Declared {

@@ -1,0 +1,17 @@
+//! Files on a disk or an object store: their locations, tables over them, and the staged write
+//! with its commit. Nothing here knows of MongoDB.
+
+mod hive;
+mod location;
+#[cfg(feature = "cloud")]
+mod stores;
+mod table;
+pub(crate) mod text;
+pub(crate) mod write;
+
+pub(crate) use self::hive::partition_name;
+pub(crate) use self::location::Location;
+#[cfg(feature = "cloud")]
+pub(crate) use self::stores::CloudStores;
+pub(crate) use self::table::{ParquetTable, with_bson_types};
+pub use self::text::{TextFormat, column_text};
