@@ -1,34 +1,42 @@
-//! The two sources of raw batches, behind one face.
+//! The documents that one table reads, whether they are on a server or in a dump.
 
+use std::fmt;
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tracing::debug;
 
+use super::Sample;
+use super::dump::Dump;
+use super::server::{Collection, Find, Reading, Server};
 use crate::compute::prefetch;
 use crate::error::Result;
 use crate::files::Location;
 use crate::raw::Batch;
 use crate::schema::infer::Profile;
-use crate::source::dump::Dump;
-use crate::source::server::{Collection, Find, Reading, Server};
 use crate::statement::Progress;
 
-/// Enough to weigh the fields and to notice a name in the wrong case.
+/// How many documents a glance reads: enough to weigh the fields and to notice a name that is in
+/// the wrong case.
 const GLANCE_DOCUMENTS: u64 = 100;
 
+/// The address of a table's documents. Nothing has been checked to exist there.
 #[derive(Clone, Debug)]
 pub(crate) enum Dataset {
     Server {
         server: Server,
         database: String,
+        /// The name of one collection, or a range of names such as `t_[00-15]`.
         collection: String,
         reading: Arc<Reading>,
     },
     Dump(Location),
 }
 
-/// A source that exists now. Every statement opens its sources again, so that one that has gone is an error.
+/// A [`Dataset`] that has been found to exist, with its size and other facts.
+///
+/// Every statement opens its datasets again, so that one that has gone is an error.
 #[derive(Clone)]
 pub(crate) enum OpenDataset {
     Collections(Vec<Collection>),
@@ -38,24 +46,25 @@ pub(crate) enum OpenDataset {
 impl Dataset {
     pub async fn open(&self) -> Result<OpenDataset> {
         match self {
-            Self::Dump(location) => Dump::open(location.clone())
-                .await
-                .map(|dump| OpenDataset::Dump(dump.into())),
             Self::Server {
                 server,
                 database,
                 collection,
                 reading,
-            } => server
-                .collections(database, collection, reading)
-                .await
-                .map(OpenDataset::Collections),
+            } => {
+                let collections = server.collections(database, collection, reading).await?;
+                Ok(OpenDataset::Collections(collections))
+            }
+            Self::Dump(location) => {
+                let dump = Dump::open(location.clone()).await?;
+                Ok(OpenDataset::Dump(Box::new(dump)))
+            }
         }
     }
 }
 
-impl std::fmt::Display for Dataset {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Server {
                 database,
@@ -68,7 +77,7 @@ impl std::fmt::Display for Dataset {
 }
 
 impl OpenDataset {
-    /// None for a dump.
+    /// The collections that it reads. A dump has none.
     pub fn collections(&self) -> &[Collection] {
         match self {
             Self::Collections(collections) => collections,
@@ -76,96 +85,68 @@ impl OpenDataset {
         }
     }
 
+    /// An estimate of its size as BSON.
     pub fn bytes(&self) -> Option<u64> {
         match self {
-            Self::Collections(collections) => {
-                collections.iter().map(|collection| collection.bytes).sum()
-            }
+            Self::Collections(collections) => collections.iter().map(|each| each.bytes).sum(),
             Self::Dump(dump) => Some(dump.bytes()),
         }
     }
 
+    /// An estimate of the number of documents. For a dump it comes from their size in `profile`.
     pub fn documents(&self, profile: &Profile) -> Option<u64> {
         match self {
-            Self::Collections(collections) => collections
-                .iter()
-                .map(|collection| collection.documents)
-                .sum(),
-            Self::Dump(dump) => dump
-                .bytes()
-                .checked_div(profile.bytes.checked_div(profile.present)?),
+            Self::Collections(collections) => collections.iter().map(|each| each.documents).sum(),
+            Self::Dump(dump) => {
+                let average_bytes = profile.bytes.checked_div(profile.present)?;
+                dump.bytes().checked_div(average_bytes)
+            }
         }
     }
 
-    /// The first few documents.
+    /// Profiles the first few documents, whatever the table's query.
     pub async fn glance(&self) -> Result<Profile> {
-        let batches = match self {
-            Self::Dump(dump) => dump.head(1).await?.0,
+        let head = match self {
+            Self::Dump(dump) => dump.head(1).await?,
             Self::Collections(collections) => match collections.first() {
-                Some(collection) => collection.without_query().head(GLANCE_DOCUMENTS).await?.0,
-                None => Vec::new(),
+                Some(first) => first.without_query().head(GLANCE_DOCUMENTS).await?,
+                None => return Ok(Profile::default()),
             },
         };
-        profile_of(&batches)
+        let mut profile = Profile::default();
+        head.add_to(&mut profile)?;
+        Ok(profile)
     }
 
-    /// A query that matches nothing tonight must not cost the table its columns, so those come from the other documents.
-    async fn or_unfiltered(&self, profile: Profile) -> Result<Profile> {
-        let filtered = self
-            .collections()
-            .iter()
-            .filter(|collection| !collection.reading.query.is_empty());
-        let unfiltered: Vec<_> = filtered.map(Collection::without_query).collect();
-        if profile.present > 0 || unfiltered.is_empty() {
-            Ok(profile)
-        } else {
-            Ok(Self::Collections(unfiltered).sample_matches().await?.0)
-        }
-    }
-
-    /// Documents from all over the source, and whether they are all that it has.
+    /// Profiles documents from all over the dataset. Also says whether those were all that it has.
     pub async fn sample(&self) -> Result<(Profile, bool)> {
-        let (profile, whole) = self.sample_matches().await?;
-        Ok((self.or_unfiltered(profile).await?, whole))
+        let mut profile = Profile::default();
+        let is_whole = self.sample_into(&mut profile).await?;
+        debug!(
+            documents = profile.present,
+            bytes = profile.bytes,
+            is_whole,
+            "sampled documents for the schema"
+        );
+        Ok((self.or_unfiltered(profile).await?, is_whole))
     }
 
-    async fn sample_matches(&self) -> Result<(Profile, bool)> {
-        let collections = match self {
-            Self::Dump(dump) => {
-                return dump
-                    .sample()
-                    .await
-                    .and_then(|(batches, whole)| Ok((profile_of(&batches)?, whole)));
-            }
-            Self::Collections(collections) => collections,
-        };
-        let (mut profile, mut all_whole) = (Profile::default(), true);
-        for collection in collections {
-            let (batches, whole) = collection.sample().await?;
-            batches.iter().try_for_each(|batch| profile.add(batch))?;
-            all_whole &= whole;
-        }
-        Ok((profile, all_whole))
-    }
-
-    /// Every document, read in one order so that the columns always come in one order. `None` past `most_bytes`.
+    /// Profiles every document, or gives `None` if they come to more than `most_bytes`.
+    ///
+    /// They are read on one cursor at a time, so that the columns always come in the same order.
     pub async fn census(&self, most_bytes: u64, progress: &Progress) -> Result<Option<Profile>> {
-        if self.bytes().is_some_and(|bytes| bytes > most_bytes)
-            && self
-                .collections()
-                .iter()
-                .all(|collection| collection.reading.query.is_empty())
-        {
+        let is_filtered = self.collections().iter().any(Collection::has_query);
+        if !is_filtered && self.bytes().is_some_and(|bytes| bytes > most_bytes) {
             return Ok(None);
         }
-        let batches: BoxStream<_> = match self {
-            Self::Dump(dump) => dump.read()?,
-            Self::Collections(collections) => stream::iter(collections.clone())
-                .flat_map(|collection| collection.read(Find::default()))
-                .boxed(),
-        };
-        progress.expect_documents(self.documents(&Profile::default()));
-        let (mut batches, mut profile) = (prefetch(batches), Profile::default());
+        debug!(
+            bytes = self.bytes(),
+            "reading every document for the schema"
+        );
+        let batches = self.read()?;
+        let mut profile = Profile::default();
+        progress.expect_documents(self.documents(&profile));
+        let mut batches = prefetch(batches);
         while let Some(batch) = batches.try_next().await? {
             let before = profile.present;
             profile.add(&batch)?;
@@ -179,10 +160,55 @@ impl OpenDataset {
         }
         self.or_unfiltered(profile).await.map(Some)
     }
-}
 
-fn profile_of(batches: &[Batch]) -> Result<Profile> {
-    let mut profile = Profile::default();
-    batches.iter().try_for_each(|batch| profile.add(batch))?;
-    Ok(profile)
+    /// Reads all documents, one collection after another.
+    fn read(&self) -> Result<BoxStream<'static, Result<Batch>>> {
+        match self {
+            Self::Dump(dump) => dump.read(),
+            Self::Collections(collections) => Ok(stream::iter(collections.clone())
+                .flat_map(|collection| collection.read(Find::default()))
+                .boxed()),
+        }
+    }
+
+    /// Adds a sample of what the table's query matches to `profile`. Says whether that was all.
+    async fn sample_into(&self, profile: &mut Profile) -> Result<bool> {
+        match self {
+            Self::Dump(dump) => {
+                let sample = dump.sample().await?;
+                sample.add_to(profile)?;
+                Ok(sample.is_whole)
+            }
+            Self::Collections(collections) => {
+                let mut all_are_whole = true;
+                for collection in collections {
+                    let sample = collection.sample().await?;
+                    sample.add_to(profile)?;
+                    all_are_whole &= sample.is_whole;
+                }
+                Ok(all_are_whole)
+            }
+        }
+    }
+
+    /// Replaces an empty `profile` with that of a sample that ignores the table's query.
+    ///
+    /// A query that happens to match nothing in one run must not cost the table its columns.
+    async fn or_unfiltered(&self, profile: Profile) -> Result<Profile> {
+        let unfiltered: Vec<_> = self
+            .collections()
+            .iter()
+            .filter(|collection| collection.has_query())
+            .map(Collection::without_query)
+            .collect();
+        if profile.present > 0 || unfiltered.is_empty() {
+            return Ok(profile);
+        }
+        debug!("the query matches nothing, so the schema comes from the other documents");
+        let mut profile = Profile::default();
+        Self::Collections(unfiltered)
+            .sample_into(&mut profile)
+            .await?;
+        Ok(profile)
+    }
 }

@@ -1,30 +1,33 @@
-//! A collection, and what the server says of it now.
+//! Opens a collection: finds out that it exists, and what the server says of it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bson::{Bson, Document, Timestamp, doc};
-use futures::TryStreamExt;
 use mongodb::Database;
-use mongodb::options::{Hint, ReadPreference, SelectionCriteria};
+use mongodb::error::Result as DriverResult;
+use mongodb::options::Hint;
+use tracing::debug;
 
-use super::Server;
-use super::cursor::IdRange;
+use super::commands::run_listing;
 use super::failure::is_unauthorized;
-use crate::error::{Curable, Error, ErrorKind, Result, refuse, suggestion};
-
-const MAX_RANGE_MEMBERS: u64 = 10_000;
+use super::{IdRange, Server, name_range, whole_number};
+use crate::error::{Curable, Error, ErrorKind, Result, refuse};
 
 /// The options of a table that apply to every read of its collections.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Reading {
+    /// The table holds only the documents that match this.
     pub query: Document,
+    /// The table holds the output of these stages.
     pub pipeline: Option<Vec<Document>>,
     pub hint: Option<Hint>,
     pub batch_size: Option<u32>,
+    /// The number of cursors for a scan. With `None` the scan chooses.
     pub parallelism: Option<usize>,
+    /// All cursors of a scan read at one cluster time.
     pub snapshot: bool,
-    /// Members of a range that do not exist are passed over.
+    /// Members of a range of names that do not exist are passed over.
     pub skip_absent: bool,
     /// A `find` fails unless the collection has this UUID.
     pub pinned_to: Option<Bson>,
@@ -34,12 +37,15 @@ pub(crate) struct Reading {
 /// One process's share of a scan that another has planned.
 #[derive(Clone, Debug)]
 pub(crate) struct Share {
+    /// The UUID that the planner saw, which shows whether both mean the same collection.
     pub uuid: Option<Bson>,
-    /// With none, it is the whole collection.
+    /// With `None`, the share is the whole collection.
     pub range: Option<IdRange>,
+    /// The cluster time at which all shares are read, if the table asks for a snapshot.
     pub at: Option<Timestamp>,
 }
 
+/// A collection or view, as it was when it was opened, and the options to read it with.
 #[derive(Clone)]
 pub(crate) struct Collection {
     pub(super) database: Database,
@@ -47,19 +53,23 @@ pub(crate) struct Collection {
     pub reading: Arc<Reading>,
     /// False for a view, a time series and the output of a pipeline.
     pub has_id_index: bool,
+    /// It has, or may have, a collation, under which the server does not compare text by bytes.
     pub collated: bool,
+    /// The field that holds the time, if it is a time series.
     pub time_field: Option<String>,
-    /// Estimates.
+    /// An estimate of the number of documents.
     pub documents: Option<u64>,
+    /// An estimate of their size as BSON.
     pub bytes: Option<u64>,
     /// The paths of each index that keeps its keys in order.
     pub indexes: Vec<Vec<String>>,
     pub uuid: Option<Bson>,
+    /// How long the quickest request took when it was opened.
     pub(super) round_trip: Duration,
 }
 
 impl Server {
-    /// The collection called `name`, or the members of a range such as `t_[00-15]`.
+    /// Opens the collection called `name`, or the members of a range such as `t_[00-15]`.
     pub async fn collections(
         &self,
         database: &str,
@@ -67,47 +77,35 @@ impl Server {
         reading: &Arc<Reading>,
     ) -> Result<Vec<Collection>> {
         if let Some(collection) = self.describe(database, name, reading).await? {
-            if reading
-                .share
-                .as_ref()
-                .is_some_and(|share| share.uuid != collection.uuid)
+            if let Some(share) = &reading.share
+                && share.uuid != collection.uuid
             {
                 refuse!(
-                    "{database}.{name} on {self} is not the collection that the scan was planned for; give every process the same server"
+                    "{database}.{name} on {self} is not the collection that the scan was \
+                     planned for",
+                    advice = "give every process the same server"
                 );
             }
             return Ok(vec![collection]);
         }
         let existing = self.collection_names(database).await?;
-        let missing = |name: &str| {
-            let advice = if existing.is_empty() {
-                ", which has no collections; check its name".to_owned()
-            } else {
-                suggestion(name, &existing)
-            };
-            Error::new(
-                ErrorKind::NotFound,
-                format!("there is no collection {name} in the database {database}{advice}"),
-            )
-        };
         let mut collections = Vec::new();
-        for member in range_members(name)?
-            .iter()
-            .filter(|member| !reading.skip_absent || existing.contains(member))
-        {
-            collections.push(
-                self.describe(database, member, reading)
-                    .await?
-                    .ok_or_else(|| missing(member))?,
-            );
+        for member in name_range::members(name)? {
+            if reading.skip_absent && !existing.contains(&member) {
+                continue;
+            }
+            match self.describe(database, &member, reading).await? {
+                Some(collection) => collections.push(collection),
+                None => return Err(no_such_collection(database, &member, &existing)),
+            }
         }
         if collections.is_empty() {
-            Err(missing(name))
-        } else {
-            Ok(collections)
+            return Err(no_such_collection(database, name, &existing));
         }
+        Ok(collections)
     }
 
+    /// Opens the collection of exactly this name, if there is one.
     pub async fn describe(
         &self,
         database: &str,
@@ -115,69 +113,102 @@ impl Server {
         reading: &Arc<Reading>,
     ) -> Result<Option<Collection>> {
         let database = self.client().await?.database(database);
-        let size = doc! { "aggregate": name, "pipeline": [{ "$collStats": { "storageStats": {} } }, { "$project": { "count": "$storageStats.count", "size": "$storageStats.size" } }], "cursor": {} };
-        // All at once, since each costs a round trip.
-        let ((entry, first), (shards, second), (indexes, third)) = tokio::join!(
+        // They are sent all at once, since each costs a round trip.
+        let (listed, shards, indexes) = tokio::join!(
             timed(catalog_entry(&database, name)),
-            timed(listing(&database, size)),
-            timed(listing(&database, doc! { "listIndexes": name }))
+            timed(run_listing(&database, sizes_command(name))),
+            timed(run_listing(&database, doc! { "listIndexes": name }))
         );
-        let Some(entry) = entry.map_err(|cause| self.failure(cause))? else {
+        let round_trip = listed.elapsed.min(shards.elapsed).min(indexes.elapsed);
+        let Some(listed) = listed.output.map_err(|cause| self.failure(cause))? else {
             return Ok(None);
         };
-        let options = entry.get_document("options").ok();
-        let stored = entry.get_str("type").is_ok_and(|kind| kind == "collection")
-            && reading.pipeline.is_none();
+        let options = listed.get_document("options").ok();
         let mut collection = Collection {
+            database,
             name: name.to_owned(),
             reading: reading.clone(),
-            has_id_index: stored,
-            // Without the right to see the options, assume the worse.
+            has_id_index: false,
+            // A user with no right to see the options must assume that there is one.
             collated: options.is_none_or(|options| options.contains_key("collation")),
-            time_field: options
-                .filter(|_| reading.pipeline.is_none())
-                .and_then(|options| {
-                    Some(
-                        options
-                            .get_document("timeseries")
-                            .ok()?
-                            .get_str("timeField")
-                            .ok()?
-                            .to_owned(),
-                    )
-                }),
+            time_field: None,
             documents: None,
             bytes: None,
             indexes: Vec::new(),
-            uuid: uuid_of(&entry),
-            round_trip: first.min(second).min(third),
-            database,
+            uuid: uuid_of(&listed),
+            round_trip,
         };
-        // Both only guide choices, so a user who may not see them still gets the right rows.
-        if stored {
-            let total = |key| {
-                shards
-                    .as_ref()
-                    .ok()?
-                    .iter()
-                    .map(|shard| whole_number(shard.get(key)?))
-                    .sum()
-            };
-            (collection.documents, collection.bytes) = (total("count"), total("size"));
-            collection.indexes = indexes
-                .unwrap_or_default()
-                .iter()
-                .filter_map(ordered_paths)
-                .collect();
-            collection.has_id_index = collection.indexes.is_empty()
-                || collection.indexes.iter().any(|paths| paths == &["_id"]);
+        // None of this holds for the output of a pipeline.
+        if reading.pipeline.is_none() {
+            collection.time_field = options.and_then(time_field);
+            if listed.get_str("type").ok() == Some("collection") {
+                collection.note_storage(shards.output.ok(), indexes.output.ok());
+            }
         }
+        debug!(
+            collection = collection.namespace(),
+            documents = collection.documents,
+            bytes = collection.bytes,
+            ?round_trip,
+            "opened a collection"
+        );
         Ok(Some(collection))
     }
 }
 
 impl Collection {
-    /// Whether a write to `other` could show in a read of this. A view or pipeline can read all of its database.
+    /// Records the sizes that each shard gave, and the indexes.
+    ///
+    /// Both only guide choices, so a user who may not see them still gets the right rows.
+    fn note_storage(&mut self, shards: Option<Vec<Document>>, indexes: Option<Vec<Document>>) {
+        if let Some(shards) = shards {
+            self.documents = total(&shards, "count");
+            self.bytes = total(&shards, "size");
+        }
+        self.indexes = indexes.iter().flatten().filter_map(ordered_paths).collect();
+        self.has_id_index =
+            self.indexes.is_empty() || self.indexes.iter().any(|paths| paths == &["_id"]);
+    }
+
+    /// `database.collection`, for the log.
+    pub(super) fn namespace(&self) -> String {
+        format!("{}.{}", self.database.name(), self.name)
+    }
+
+    /// Whether the table has a query of its own.
+    pub fn has_query(&self) -> bool {
+        !self.reading.query.is_empty()
+    }
+
+    /// The same collection with other options.
+    pub(super) fn with_reading(&self, reading: Reading) -> Self {
+        Self {
+            reading: Arc::new(reading),
+            ..self.clone()
+        }
+    }
+
+    /// The output of `pipeline` on this collection, whatever the table's own options.
+    pub(super) fn through(&self, pipeline: Vec<Document>) -> Self {
+        self.with_reading(Reading {
+            pipeline: Some(pipeline),
+            ..Reading::default()
+        })
+    }
+
+    /// The same collection with no option but its pipeline.
+    ///
+    /// It serves for a look at any few documents, which a selective query would make slow.
+    pub fn without_query(&self) -> Self {
+        self.with_reading(Reading {
+            pipeline: self.reading.pipeline.clone(),
+            ..Reading::default()
+        })
+    }
+
+    /// Whether a write to `other` could show in a read of this.
+    ///
+    /// A view or pipeline can read any collection of its database.
     pub fn may_show(&self, other: &Self) -> bool {
         if self.has_id_index {
             self.uuid == other.uuid
@@ -186,115 +217,113 @@ impl Collection {
         }
     }
 
-    /// A read of a dropped collection gives no documents and no error, so a scan that resumes must look first.
+    /// Fails if the collection has been dropped or replaced since it was opened.
+    ///
+    /// A read of a dropped collection gives no documents and no error, so a scan that resumes must
+    /// check this.
     pub(super) async fn check_unchanged(&self) -> Result<()> {
-        match catalog_entry(&self.database, &self.name).await? {
-            Some(entry) if uuid_of(&entry) == self.uuid => Ok(()),
-            _ => Err(Error::new(
-                ErrorKind::NotFound,
-                "the collection was dropped or replaced during the scan",
-            )
-            .curable(Curable::CollectionChanged)),
+        let listed = catalog_entry(&self.database, &self.name).await?;
+        if listed.is_some_and(|listed| uuid_of(&listed) == self.uuid) {
+            return Ok(());
         }
+        let message = "the collection was dropped or replaced during the scan";
+        Err(Error::new(ErrorKind::NotFound, message).curable(Curable::CollectionChanged))
     }
 }
 
-async fn timed<T>(request: impl Future<Output = T>) -> (T, Duration) {
+fn no_such_collection(database: &str, name: &str, existing: &[String]) -> Error {
+    let message = format!("there is no collection {name} in the database {database}");
+    if existing.is_empty() {
+        let message = format!("{message}, which has no collections");
+        return Error::new(ErrorKind::NotFound, message).advise("check its name");
+    }
+    Error::new(ErrorKind::NotFound, message).suggest(name, existing)
+}
+
+/// The outcome of a request, and how long it took.
+struct Timed<T> {
+    output: T,
+    elapsed: Duration,
+}
+
+async fn timed<T>(request: impl Future<Output = T>) -> Timed<T> {
     let start = Instant::now();
-    (request.await, start.elapsed())
-}
-
-async fn catalog_entry(
-    database: &Database,
-    name: &str,
-) -> mongodb::error::Result<Option<Document>> {
-    let mut command = doc! { "listCollections": 1, "filter": { "name": name } };
-    let entries = match listing(database, command.clone()).await {
-        Err(error) if is_unauthorized(&error) => {
-            command.extend(doc! { "nameOnly": true, "authorizedCollections": true });
-            // A user with no rights here sees no names, which must not read as "no such collection".
-            Some(listing(database, command).await?)
-                .filter(|entries| !entries.is_empty())
-                .ok_or(error)?
-        }
-        entries => entries?,
-    };
-    Ok(entries.into_iter().next())
-}
-
-/// A bare command goes to the primary unless told otherwise, and there may be none.
-pub(super) fn selection(database: &Database) -> SelectionCriteria {
-    database
-        .selection_criteria()
-        .cloned()
-        .unwrap_or(ReadPreference::Primary.into())
-}
-
-pub(super) async fn listing(
-    database: &Database,
-    command: Document,
-) -> mongodb::error::Result<Vec<Document>> {
-    database
-        .run_cursor_command(command)
-        .selection_criteria(selection(database))
-        .await?
-        .try_collect()
-        .await
-}
-
-fn uuid_of(entry: &Document) -> Option<Bson> {
-    entry.get_document("info").ok()?.get("uuid").cloned()
-}
-
-pub(crate) fn whole_number(number: &Bson) -> Option<u64> {
-    number
-        .as_i64()
-        .or(number.as_i32().map(i64::from))
-        .or(number.as_f64().map(|double| double as i64))?
-        .try_into()
-        .ok()
-}
-
-fn ordered_paths(index: &Document) -> Option<Vec<String>> {
-    let keys = index
-        .get_document("key")
-        .ok()
-        .filter(|_| index.get_bool("hidden").ok() != Some(true))?;
-    Some(
-        keys.iter()
-            .take_while(|(_, direction)| direction.as_str().is_none())
-            .map(|(path, _)| path.clone())
-            .collect(),
-    )
-}
-
-/// The names that `t_[00-15]` stands for. A leading zero pads them.
-fn range_members(name: &str) -> Result<Vec<String>> {
-    let parts = || {
-        let (prefix, rest) = name.split_once('[')?;
-        let (range, suffix) = rest.split_once(']')?;
-        let (first, last) = range.split_once('-')?;
-        Some((
-            prefix,
-            first.len(),
-            first.parse::<u64>().ok()?,
-            last.parse::<u64>().ok()?,
-            suffix,
-        ))
-    };
-    let Some((prefix, width, first, last, suffix)) = parts() else {
-        return Ok(vec![name.to_owned()]);
-    };
-    if last
-        .checked_sub(first)
-        .is_none_or(|steps| steps >= MAX_RANGE_MEMBERS)
-        || width > 255
-    {
-        refuse!(
-            "the range in {name} must count upwards, over at most {MAX_RANGE_MEMBERS} collections"
-        );
+    let output = request.await;
+    Timed {
+        output,
+        elapsed: start.elapsed(),
     }
-    Ok((first..=last)
-        .map(|number| format!("{prefix}{number:0width$}{suffix}"))
-        .collect())
+}
+
+/// What `listCollections` says of one collection, or as much of that as the user may see.
+async fn catalog_entry(database: &Database, name: &str) -> DriverResult<Option<Document>> {
+    let mut command = doc! { "listCollections": 1, "filter": { "name": name } };
+    let refusal = match run_listing(database, command.clone()).await {
+        Err(error) if is_unauthorized(&error) => error,
+        outcome => return Ok(outcome?.into_iter().next()),
+    };
+    command.insert("nameOnly", true);
+    command.insert("authorizedCollections", true);
+    match run_listing(database, command).await?.into_iter().next() {
+        Some(listed) => Ok(Some(listed)),
+        // A user with no rights here sees no names, which must not read as "no such collection".
+        None => Err(refusal),
+    }
+}
+
+/// The command that gives a `count` and a `size` for each shard of a collection.
+fn sizes_command(name: &str) -> Document {
+    doc! {
+        "aggregate": name,
+        "pipeline": [
+            { "$collStats": { "storageStats": {} } },
+            { "$project": { "count": "$storageStats.count", "size": "$storageStats.size" } },
+        ],
+        "cursor": {},
+    }
+}
+
+fn total(shards: &[Document], key: &str) -> Option<u64> {
+    shards
+        .iter()
+        .map(|shard| whole_number(shard.get(key)?))
+        .sum()
+}
+
+fn uuid_of(listed: &Document) -> Option<Bson> {
+    listed.get_document("info").ok()?.get("uuid").cloned()
+}
+
+fn time_field(options: &Document) -> Option<String> {
+    let series = options.get_document("timeseries").ok()?;
+    Some(series.get_str("timeField").ok()?.to_owned())
+}
+
+/// The leading paths that an index keeps in order. A hashed, text or geospatial key ends them.
+fn ordered_paths(index: &Document) -> Option<Vec<String>> {
+    if index.get_bool("hidden").unwrap_or(false) {
+        return None;
+    }
+    let keys = index.get_document("key").ok()?;
+    let ordered = keys
+        .iter()
+        .take_while(|(_, direction)| direction.as_str().is_none());
+    Some(ordered.map(|(path, _)| path.clone()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_gives_the_paths_that_it_keeps_in_order() {
+        for (index, expected) in [
+            (doc! { "key": { "a": 1, "b.c": -1 } }, Some("a b.c")),
+            (doc! { "key": { "a": 1, "b": "hashed", "c": 1 } }, Some("a")),
+            (doc! { "key": { "a": 1 }, "hidden": true }, None),
+        ] {
+            let paths = ordered_paths(&index).map(|paths| paths.join(" "));
+            assert_eq!(paths.as_deref(), expected, "{index}");
+        }
+    }
 }

@@ -1,97 +1,114 @@
-//! Bare commands, which go to the primary.
+//! Commands that are sent as plain documents, and the lists of databases and collections.
 
-use std::time::Duration;
-
-use bson::{Document, doc};
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use mongodb::options::CursorType;
+use bson::{Bson, Document, doc};
+use futures::TryStreamExt;
+use mongodb::Database;
+use mongodb::error::Result as DriverResult;
+use mongodb::options::{ReadPreference, SelectionCriteria};
 
 use super::Server;
-use super::cursor::{body_of, bytes_of};
-use super::write::check_write_concern;
-use crate::error::{Error, ErrorKind, Result};
-use crate::raw::{Batch, Value};
+use super::reply::check_write_concern;
+use crate::error::Result;
+use crate::source::is_system_collection;
 
-/// How long the server holds a request for changes when it has none.
-const QUIET_WAIT: Duration = Duration::from_millis(200);
-const EVENTS_PER_REPLY: u32 = 20_000;
-
-/// One reply of a change stream.
-pub(crate) struct Changes {
-    pub events: Batch,
-    /// Where to go on after them. It advances when there are no events, too.
-    pub token: Document,
-}
-
-/// With no time limit, a set that has lost its majority would hang a write in silence.
+/// The write concern of a write that no election can undo.
+///
+/// It has a time limit, since a set that has lost its majority would hang the write in silence.
 pub(crate) fn majority() -> Document {
     doc! { "w": "majority", "wtimeout": 30_000 }
 }
 
 impl Server {
+    /// Runs a command on the primary.
     pub async fn command(&self, database: &str, command: Document) -> Result<Document> {
-        let reply = self
-            .client()
-            .await?
-            .database(database)
+        let database = self.client().await?.database(database);
+        let reply = database
             .run_command(command)
             .await
             .map_err(|cause| self.failure(cause))?;
-        check_write_concern(&reply).map(|()| reply)
+        check_write_concern(&reply)?;
+        Ok(reply)
     }
 
-    /// Returns once no election can undo it.
+    /// Runs a command on the primary, and returns once no election can undo it.
     pub async fn durably(&self, database: &str, mut command: Document) -> Result<Document> {
         command.insert("writeConcern", majority());
         self.command(database, command).await
     }
 
-    /// All that a command's cursor gives.
+    /// Runs a command on the primary, and collects all that its cursor gives.
     pub async fn list(&self, database: &str, command: Document) -> Result<Vec<Document>> {
         let database = self.client().await?.database(database);
-        async {
-            database
-                .run_cursor_command(command)
-                .await?
-                .try_collect()
-                .await
-        }
-        .await
-        .map_err(|cause| self.failure(cause))
+        let failure = |cause| self.failure(cause);
+        let cursor = database
+            .run_cursor_command(command)
+            .await
+            .map_err(failure)?;
+        cursor.try_collect().await.map_err(failure)
     }
 
-    /// The changes of one database, or of all. `pipeline` starts with `$changeStream`.
-    pub async fn watch(
-        &self,
-        database: Option<&str>,
-        pipeline: Vec<Document>,
-    ) -> Result<BoxStream<'static, Result<Changes>>> {
-        let database = self.client().await?.database(database.unwrap_or("admin"));
-        let replies = database
-            .run_cursor_command(
-                doc! { "aggregate": 1, "pipeline": pipeline, "cursor": { "batchSize": EVENTS_PER_REPLY as i32 } },
-            )
-            .selection_criteria(super::collection::selection(&database))
-            .cursor_type(CursorType::TailableAwait)
-            .batch_size(EVENTS_PER_REPLY)
-            .max_time(QUIET_WAIT)
-            .batch()
+    /// The databases that the user may read.
+    pub async fn database_names(&self) -> Result<Vec<String>> {
+        let admin = self.client().await?.database("admin");
+        let command = doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true };
+        let reply = run_read(&admin, command)
             .await
             .map_err(|cause| self.failure(cause))?;
-        let changes = replies.map(|reply| {
-            let reply = bytes_of(reply?);
-            let token = Value::document(&reply)
-                .get("cursor")
-                .and_then(|cursor| cursor.get("postBatchResumeToken"));
-            let token = token.ok_or_else(|| {
-                Error::new(ErrorKind::Server, "the change stream gave no resume token")
-            })?;
-            Ok(Changes {
-                token: Document::from_reader(token.bytes)?,
-                events: body_of(&reply)?,
-            })
-        });
-        Ok(changes.boxed())
+        let databases = reply.get_array("databases")?;
+        Ok(sorted_names(databases.iter().filter_map(Bson::as_document)))
     }
+
+    /// The collections and views that the user may read, without the server's own.
+    pub async fn collection_names(&self, database: &str) -> Result<Vec<String>> {
+        let database = self.client().await?.database(database);
+        let command = doc! {
+            "listCollections": 1,
+            "nameOnly": true,
+            "authorizedCollections": true,
+        };
+        let collections = run_listing(&database, command)
+            .await
+            .map_err(|cause| self.failure(cause))?;
+        Ok(sorted_names(collections.iter()))
+    }
+}
+
+fn sorted_names<'a>(listed: impl Iterator<Item = &'a Document>) -> Vec<String> {
+    let mut names: Vec<_> = listed
+        .filter_map(|item| item.get_str("name").ok())
+        .filter(|name| !is_system_collection(name))
+        .map(str::to_owned)
+        .collect();
+    names.sort_unstable();
+    names
+}
+
+/// The client's read preference, for a command that only reads.
+///
+/// The driver sends a bare command to the primary unless told otherwise, and there may be none.
+pub(super) fn selection(database: &Database) -> SelectionCriteria {
+    match database.selection_criteria() {
+        Some(criteria) => criteria.clone(),
+        None => ReadPreference::Primary.into(),
+    }
+}
+
+/// Runs a command on the member that the read preference chooses.
+pub(super) async fn run_read(database: &Database, command: Document) -> DriverResult<Document> {
+    database
+        .run_command(command)
+        .selection_criteria(selection(database))
+        .await
+}
+
+/// Like [`run_read`], for a command that gives a cursor. Collects all of its documents.
+pub(super) async fn run_listing(
+    database: &Database,
+    command: Document,
+) -> DriverResult<Vec<Document>> {
+    let cursor = database
+        .run_cursor_command(command)
+        .selection_criteria(selection(database))
+        .await?;
+    cursor.try_collect().await
 }

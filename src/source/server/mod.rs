@@ -1,10 +1,15 @@
-//! Raw batches from a MongoDB server. No other module calls the driver.
+//! Raw batches from a MongoDB server, and raw writes to it. No other module calls the driver.
 
+mod changes;
 mod collection;
 mod commands;
 mod cursor;
 mod failure;
+mod find;
+mod interpolate;
+mod name_range;
 mod ranges;
+mod reply;
 mod sample;
 mod write;
 
@@ -12,108 +17,120 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bson::{Bson, Document, doc};
 use mongodb::Client;
+use mongodb::error::{Error as DriverError, Result as DriverResult};
 use mongodb::options::{ClientOptions, ConnectionString};
 use tokio::sync::OnceCell;
+use tracing::info;
 
-pub(crate) use self::collection::{Collection, Reading, Share, whole_number};
-use self::collection::{listing, selection};
-pub(crate) use self::commands::{Changes, majority};
-pub(crate) use self::cursor::{Find, IdRange};
+pub(crate) use self::changes::Changes;
+pub(crate) use self::collection::{Collection, Reading, Share};
+pub(crate) use self::commands::majority;
 pub(crate) use self::failure::retrying;
+pub(crate) use self::find::{Find, IdRange};
+pub(crate) use self::reply::whole_number;
 pub(crate) use self::write::{
     Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, Refusal, Reply, can_replace, refusals, requests,
 };
-use crate::error::redact_location;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, redact_location, refuse};
 
-/// The driver's own 30 s is a long wait for a mistyped address. A scan that resumes waits this long several times.
+/// How long to wait for a server to answer. The driver's own 30 s is a long wait for a mistyped
+/// address. A scan that resumes waits this long several times.
 const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(5);
-/// The driver opens only two connections at a time, and each takes several round trips.
+/// How many connections are opened at a time. The driver's own limit is two, and each takes
+/// several round trips.
 const MAX_CONNECTING: u32 = 8;
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// The name under which the server's log and `currentOp` show our connections.
 const APP_NAME: &str = "datafusion-mongodb";
 
 pub(crate) fn is_uri(text: &str) -> bool {
     text.starts_with("mongodb://") || text.starts_with("mongodb+srv://")
 }
 
-/// `text`, or the value that `env:VARIABLE` stands for.
+/// Gives `text` trimmed or, if it is `env:VARIABLE`, the value of that variable.
 pub(crate) fn expand(text: &str) -> Result<String> {
     let Some(variable) = text.strip_prefix("env:") else {
         return Ok(text.trim().to_owned());
     };
-    let value = std::env::var(variable)
-        .map_err(|_| Error::invalid(format!("the environment variable {variable} is not set")))?;
+    let Ok(value) = std::env::var(variable) else {
+        refuse!("the environment variable {variable} is not set");
+    };
     Ok(value.trim().to_owned())
 }
 
-/// A deployment, which is connected to when it is first needed.
+/// A deployment, which is connected to when it is first needed. Clones share the connection.
 #[derive(Clone)]
 pub(crate) struct Server {
     client: Arc<OnceCell<Client>>,
+    /// `None` if the client is the caller's own.
     uri: Option<Arc<ConnectionString>>,
+    /// What messages call it. It holds no password.
     shown: String,
-    /// How another process finds it, if that can be said with no login.
+    /// The name by which another process finds it, if there is one that holds no login.
     pub name: Option<String>,
-    /// Why it has no address.
+    /// Why it has no address. Every use fails with this.
     fault: Option<Error>,
 }
 
 impl Server {
     pub fn from_uri(uri: &str) -> Result<Self> {
-        // The driver's message may quote any part of a URI, so one with a password gets only general advice.
-        let parsed = ConnectionString::parse(uri).map_err(|cause| {
-            let shown = redact_location(uri);
-            let cause = if shown == uri {
-                cause.kind.to_string()
-            } else {
-                "check its options, and percent-encode any : / ? # [ ] @ % in the password"
-                    .to_owned()
-            };
-            Error::invalid(format!("the URI {shown} is not valid: {cause}"))
-        })?;
         let shown = redact_location(uri);
-        let name = (shown == uri && parsed.credential.is_none()).then(|| shown.clone());
+        let has_secret = shown != uri;
+        // The driver's error may quote any part of the URI, with nothing to mark it as secret. So
+        // it is never kept as the source, and is not shown at all if there is a secret.
+        let parsed = match ConnectionString::parse(uri) {
+            Ok(parsed) => parsed,
+            Err(_) if has_secret => refuse!(
+                "the URI {shown} is not valid: check its options, and percent-encode any \
+                 : / ? # [ ] @ % in the password"
+            ),
+            Err(cause) => refuse!("the URI {shown} is not valid: {}", cause.kind),
+        };
+        let can_be_shared = !has_secret && parsed.credential.is_none();
         Ok(Self {
             client: Arc::default(),
             uri: Some(Arc::new(parsed)),
+            name: can_be_shared.then(|| shown.clone()),
             shown,
-            name,
             fault: None,
         })
     }
 
-    /// A URI, or `env:VARIABLE`.
+    /// Takes a URI, or `env:VARIABLE`.
     pub fn from_text(text: &str) -> Result<Self> {
-        match (expand(text)?, text.strip_prefix("env:")) {
-            (uri, _) if is_uri(&uri) => Self::from_uri(&uri),
-            (_, Some(variable)) => Err(Error::invalid(format!(
-                "{variable} does not hold a URI that starts with mongodb://"
-            ))),
-            _ => Err(Error::invalid(
-                "expected a URI that starts with mongodb:// or mongodb+srv://, or env:VARIABLE",
-            )),
+        let uri = expand(text)?;
+        if is_uri(&uri) {
+            return Self::from_uri(&uri);
         }
+        if let Some(variable) = text.strip_prefix("env:") {
+            refuse!("{variable} does not hold a URI that starts with mongodb://");
+        }
+        refuse!("expected a URI that starts with mongodb:// or mongodb+srv://, or env:VARIABLE")
     }
 
     pub fn from_client(client: Client) -> Self {
         Self {
             client: Arc::new(client.into()),
-            uri: None,
-            shown: "the server".to_owned(),
-            name: None,
-            fault: None,
+            ..Self::without_address()
         }
     }
 
+    /// A server whose address could not be found, and whose every use fails with `fault`.
     pub fn unknown(fault: Error) -> Self {
+        Self {
+            fault: Some(fault),
+            ..Self::without_address()
+        }
+    }
+
+    fn without_address() -> Self {
         Self {
             client: Arc::default(),
             uri: None,
             shown: "the server".to_owned(),
             name: None,
-            fault: Some(fault),
+            fault: None,
         }
     }
 
@@ -125,86 +142,51 @@ impl Server {
         }
     }
 
+    /// Shuts the client down, which waits for the cursors of dropped scans to be closed.
+    ///
+    /// A client that is only dropped ends its sessions on a task, which can panic if the runtime
+    /// stops meanwhile. A client that the caller gave is left to the caller.
+    pub async fn close(&self) {
+        if self.uri.is_some()
+            && let Some(client) = self.client.get()
+        {
+            let shutdown = client.clone().shutdown();
+            tokio::time::timeout(SHUTDOWN_TIMEOUT, shutdown).await.ok();
+        }
+    }
+
     async fn client(&self) -> Result<&Client> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        let connect = || async {
-            let mut options =
-                ClientOptions::parse(self.uri.as_deref().cloned().unwrap_or_default()).await?;
-            options.app_name.get_or_insert_with(|| APP_NAME.to_owned());
-            options
-                .server_selection_timeout
-                .get_or_insert(SERVER_SELECTION_TIMEOUT);
-            options.max_connecting.get_or_insert(MAX_CONNECTING);
-            Client::with_options(options)
-        };
         self.client
-            .get_or_try_init(connect)
+            .get_or_try_init(|| self.connect())
             .await
             .map_err(|cause| self.failure(cause))
     }
 
-    fn failure(&self, cause: mongodb::error::Error) -> Error {
-        match Error::from(cause) {
-            error if error.kind() == ErrorKind::Connection => error.at(self),
-            error => error,
+    /// Makes the client, with our defaults for what the URI leaves open.
+    async fn connect(&self) -> DriverResult<Client> {
+        info!(server = %self, "connecting");
+        let uri = self.uri.as_deref().cloned().unwrap_or_default();
+        let mut options = ClientOptions::parse(uri).await?;
+        options.app_name.get_or_insert_with(|| APP_NAME.to_owned());
+        options
+            .server_selection_timeout
+            .get_or_insert(SERVER_SELECTION_TIMEOUT);
+        options.max_connecting.get_or_insert(MAX_CONNECTING);
+        Client::with_options(options)
+    }
+
+    /// Converts a driver's error, and says which server it is that cannot be reached.
+    fn failure(&self, cause: DriverError) -> Error {
+        let error = Error::from(cause);
+        if error.kind() == ErrorKind::Connection {
+            error.at(self)
+        } else {
+            error
         }
     }
-
-    /// The databases that the user may read.
-    pub async fn database_names(&self) -> Result<Vec<String>> {
-        let (admin, command) = (
-            self.client().await?.database("admin"),
-            doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true },
-        );
-        let reply = admin
-            .run_command(command)
-            .selection_criteria(selection(&admin))
-            .await
-            .map_err(|cause| self.failure(cause))?;
-        Ok(names(
-            reply
-                .get_array("databases")?
-                .iter()
-                .filter_map(Bson::as_document),
-        ))
-    }
-
-    /// The collections and views that the user may read, without the server's own.
-    pub async fn collection_names(&self, database: &str) -> Result<Vec<String>> {
-        let (database, command) = (
-            self.client().await?.database(database),
-            doc! { "listCollections": 1, "nameOnly": true, "authorizedCollections": true },
-        );
-        Ok(names(
-            listing(&database, command)
-                .await
-                .map_err(|cause| self.failure(cause))?
-                .iter(),
-        ))
-    }
-
-    /// Waits for the cursors of dropped scans to be closed. A client that the caller gave is left to the caller.
-    ///
-    /// One that is only dropped ends its sessions on a task, which can panic if the runtime stops meanwhile.
-    pub async fn close(&self) {
-        if let (Some(client), Some(_)) = (self.client.get(), &self.uri) {
-            tokio::time::timeout(Duration::from_secs(2), client.clone().shutdown())
-                .await
-                .ok();
-        }
-    }
-}
-
-fn names<'a>(entries: impl Iterator<Item = &'a Document>) -> Vec<String> {
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.get_str("name").ok())
-        .filter(|name| !name.starts_with("system."))
-        .map(str::to_owned)
-        .collect();
-    names.sort_unstable();
-    names
 }
 
 impl fmt::Display for Server {
@@ -216,5 +198,30 @@ impl fmt::Display for Server {
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_uri_with_no_login_serves_as_a_name() {
+        for (uri, name) in [
+            ("mongodb://db/shop", Some("mongodb://db/shop")),
+            ("mongodb://ann@db/shop", None),
+            ("mongodb://ann:s3cret@db/shop", None),
+        ] {
+            let server = Server::from_uri(uri).unwrap();
+            assert_eq!(server.name.as_deref(), name);
+            assert_eq!(server.default_database().as_deref(), Some("shop"));
+        }
+    }
+
+    #[test]
+    fn an_invalid_uri_leaves_its_password_in_no_part_of_the_error() {
+        let error = Server::from_uri("mongodb://ann:s3cret/x@db/shop").unwrap_err();
+        assert!(error.message().contains("mongodb://ann:***@db/shop"));
+        assert!(!format!("{error:?}").contains("s3cret"));
     }
 }

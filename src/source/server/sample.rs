@@ -1,261 +1,179 @@
-//! A sample that is the same on every run: `$sample` is random, so it reads at evenly spaced `_id` values instead.
+//! A sample of a collection that is the same on every run.
+//!
+//! `$sample` is random, so a schema inferred from it could change with no change in the data.
+//! Instead a few documents are read at each of some evenly spaced `_id` values, the probes.
 
 use std::collections::HashSet;
 
-use bson::oid::ObjectId;
-use bson::{Binary, Bson, DateTime, Document, doc};
+use bson::{Bson, Document, doc};
 use futures::TryStreamExt;
+use tracing::debug;
 
-use super::{Collection, Find, Reading};
+use super::interpolate::between;
+use super::{Collection, Find};
 use crate::error::Result;
-use crate::raw::Batch;
+use crate::raw::id::Id;
+use crate::source::Sample;
 
+/// A collection with no more documents than this, and no more than [`SAMPLE_BYTES`], is read whole.
 const SMALL_DOCUMENTS: u64 = 5000;
 const SAMPLE_BYTES: u64 = 8 << 20;
-const PROBES: u32 = 32;
+/// A read of the first documents stops once it has passed this, which one full reply does.
+const HEAD_BYTES: u64 = 2 * SAMPLE_BYTES - (1 << 20);
+const PROBES: u64 = 32;
 const DOCUMENTS_PER_PROBE: u64 = 32;
-/// A range of `_id` values stays within one of these.
+/// The types of `_id` among which probes can be spaced. One span never crosses two of them.
 const ID_TYPES: [&str; 5] = ["number", "string", "objectId", "binData", "date"];
 
+const ASCENDING: i32 = 1;
+const DESCENDING: i32 = -1;
+
+/// The least and greatest of some `_id` values.
+struct IdSpan {
+    least: Bson,
+    greatest: Bson,
+}
+
 impl Collection {
-    /// The documents to infer from, and whether they are all that there are.
-    pub async fn sample(&self) -> Result<(Vec<Batch>, bool)> {
-        let (documents, bytes) = (self.documents.unwrap_or(u64::MAX), self.bytes.unwrap_or(0));
-        // A probe under a selective query could walk the whole index.
-        if documents <= SMALL_DOCUMENTS && bytes <= SAMPLE_BYTES
-            || !self.has_id_index
-            || !self.reading.query.is_empty()
-            || self.reading.hint.is_some()
-        {
+    /// The documents to infer a schema from.
+    pub(in crate::source) async fn sample(&self) -> Result<Sample> {
+        let documents = self.documents.unwrap_or(u64::MAX);
+        let bytes = self.bytes.unwrap_or(0);
+        let is_small = documents <= SMALL_DOCUMENTS && bytes <= SAMPLE_BYTES;
+        if is_small || !self.can_walk_id_index() {
+            debug!(
+                collection = self.namespace(),
+                "sampling the first documents"
+            );
             return self.head(SMALL_DOCUMENTS).await;
         }
-        let affordable = SAMPLE_BYTES / (bytes / documents.max(1)).max(1);
-        let probes = u64::from(PROBES).min(affordable) as u32;
-        let per_probe = (affordable / u64::from(PROBES)).clamp(1, DOCUMENTS_PER_PROBE) as usize;
-        let probe = |filter: Document, direction: i32, limit: usize| {
-            vec![
-                doc! { "$match": filter },
-                doc! { "$sort": { "_id": direction } },
-                doc! { "$limit": limit as i64 },
-            ]
-        };
-        let mut others = vec![probe(doc! {}, -1, 4 * per_probe - 3)];
-        for (least, greatest) in self.id_spans().await? {
-            let starts = (0..probes)
-                .filter_map(|step| between(&least, &greatest, f64::from(step) / f64::from(probes)));
-            others
-                .extend(starts.map(|start| probe(doc! { "_id": { "$gte": start } }, 1, per_probe)));
-        }
-        // One command is one round trip. The sort gives the same order of fields on every run.
-        let mut pipeline = probe(doc! {}, 1, 4 * per_probe - 3);
-        pipeline.extend(
-            others
-                .into_iter()
-                .map(|probe| doc! { "$unionWith": { "coll": &self.name, "pipeline": probe } }),
+        debug!(
+            collection = self.namespace(),
+            "sampling at evenly spaced _id values"
         );
-        pipeline.push(doc! { "$sort": { "_id": 1 } });
+        let average_bytes = (bytes / documents.max(1)).max(1);
+        let pipeline = self.probing_pipeline(SAMPLE_BYTES / average_bytes).await?;
         let batches = self
             .through(pipeline)
             .read_all(Find::in_one_reply())
             .await?;
+
+        // Probes that lie close together read the same documents.
         let mut seen = HashSet::new();
-        let distinct = batches.iter().map(|batch| {
-            batch.filter(|document| seen.insert(document.get("_id").map(|id| id.bytes.to_vec())))
-        });
-        Ok((distinct.collect::<Result<_, _>>()?, false))
-    }
-
-    /// The output of `pipeline`, whatever the table's own options.
-    pub(super) fn through(&self, pipeline: Vec<Document>) -> Self {
-        Self {
-            reading: Reading {
-                pipeline: Some(pipeline),
-                ..Reading::default()
-            }
-            .into(),
-            ..self.clone()
+        let mut distinct = Vec::new();
+        for batch in batches {
+            distinct.push(batch.filter(|document| seen.insert(Id::in_document(document)))?);
         }
+        Ok(Sample::partial(distinct))
     }
 
-    /// For a look at any few documents, which a selective query would make slow.
-    pub fn without_query(&self) -> Self {
-        Self {
-            reading: Reading {
-                pipeline: self.reading.pipeline.clone(),
-                ..Reading::default()
-            }
-            .into(),
-            ..self.clone()
-        }
-    }
-
-    /// The first documents, and whether there are no others.
-    pub async fn head(&self, most: u64) -> Result<(Vec<Batch>, bool)> {
-        // The `_id` index gives one order on every member and through mongos, which storage order does not.
-        let sort =
-            (self.has_id_index && self.reading.query.is_empty() && self.reading.hint.is_none())
-                .then(|| doc! { "_id": 1 });
+    /// The first documents. There may be one more than `most`, which shows that those are not all.
+    pub(in crate::source) async fn head(&self, most: u64) -> Result<Sample> {
         let limit = most as usize + 1;
         let mut read = self.read(Find {
-            sort,
+            // The `_id` index has the same order on every member and through mongos, which storage
+            // order does not.
+            sort: self.can_walk_id_index().then(|| doc! { "_id": 1 }),
             limit: Some(limit),
             batch_size: Some(limit as u32),
             ..Find::default()
         });
-        let (mut batches, mut documents, mut bytes) = (Vec::new(), 0, 0);
+        let mut batches = Vec::new();
+        let mut documents = 0;
+        let mut bytes = 0;
         while let Some(batch) = read.try_next().await? {
             documents += batch.count()?;
             bytes += batch.size() as u64;
             batches.push(batch);
-            if bytes > 2 * SAMPLE_BYTES - (1 << 20) {
-                return Ok((batches, false));
+            if bytes > HEAD_BYTES {
+                return Ok(Sample::partial(batches));
             }
         }
-        Ok((batches, documents <= most))
+        Ok(Sample {
+            batches,
+            is_whole: documents <= most,
+        })
     }
 
-    /// The least and greatest `_id` of each type.
-    async fn id_spans(&self) -> Result<Vec<(Bson, Bson)>> {
-        let span = |filter: Document| async move {
-            let end = |direction| {
-                self.values_of(
-                    "_id",
-                    Find {
-                        projection: Some(doc! { "_id": 1 }),
-                        ..by_id(filter.clone(), direction, 1)
-                    },
-                )
-            };
-            let (mut least, mut greatest) = tokio::try_join!(end(1), end(-1))?;
-            Result::<_>::Ok(least.pop().zip(greatest.pop()))
+    /// Whether a few documents can be had cheaply from any place in the `_id` index.
+    ///
+    /// Under a selective query, the server could walk the whole index to find them.
+    fn can_walk_id_index(&self) -> bool {
+        self.has_id_index && !self.has_query() && self.reading.hint.is_none()
+    }
+
+    /// A pipeline that reads about `affordable` documents, from both ends and from every probe.
+    ///
+    /// All probes are in one pipeline, so that they take one round trip.
+    async fn probing_pipeline(&self, affordable: u64) -> Result<Vec<Document>> {
+        let probes = PROBES.min(affordable);
+        let per_probe = (affordable / PROBES).clamp(1, DOCUMENTS_PER_PROBE);
+        let per_end = 4 * per_probe - 3;
+        let union_with = |stages: Vec<Document>| {
+            doc! { "$unionWith": { "coll": &self.name, "pipeline": stages } }
         };
-        match span(doc! {}).await? {
-            Some((least, greatest)) if between(&least, &greatest, 0.0).is_some() => {
-                Ok(vec![(least, greatest)])
-            }
-            _ => {
-                let mut spans = Vec::new();
-                for name in ID_TYPES {
-                    spans.extend(span(doc! { "_id": { "$type": name } }).await?);
+
+        let mut pipeline = probe(doc! {}, ASCENDING, per_end);
+        pipeline.push(union_with(probe(doc! {}, DESCENDING, per_end)));
+        for span in self.id_spans().await? {
+            for step in 0..probes {
+                let fraction = step as f64 / probes as f64;
+                if let Some(start) = between(&span.least, &span.greatest, fraction) {
+                    let filter = doc! { "_id": { "$gte": start } };
+                    pipeline.push(union_with(probe(filter, ASCENDING, per_probe)));
                 }
-                Ok(spans)
             }
         }
+        // The sort gives the same order of fields on every run.
+        pipeline.push(doc! { "$sort": { "_id": 1 } });
+        Ok(pipeline)
     }
-}
 
-fn by_id(filter: Document, direction: i32, limit: usize) -> Find {
-    Find {
-        filter,
-        sort: Some(doc! { "_id": direction }),
-        limit: Some(limit),
-        batch_size: Some(limit as u32 + 1),
-        ..Find::default()
+    /// The span of each type of `_id` that the collection has.
+    async fn id_spans(&self) -> Result<Vec<IdSpan>> {
+        if let Some(span) = self.id_span(doc! {}).await?
+            && between(&span.least, &span.greatest, 0.0).is_some()
+        {
+            return Ok(vec![span]);
+        }
+        let mut spans = Vec::new();
+        for name in ID_TYPES {
+            spans.extend(self.id_span(doc! { "_id": { "$type": name } }).await?);
+        }
+        Ok(spans)
     }
-}
 
-/// The value that lies `share` of the way from `least` to `greatest`, if they are of one type.
-fn between(least: &Bson, greatest: &Bson, share: f64) -> Option<Bson> {
-    let number = |value: &Bson| {
-        value
-            .as_f64()
-            .or(value.as_i64().map(|long| long as f64))
-            .or(value.as_i32().map(f64::from))
-    };
-    let mix = |least: f64, greatest: f64| least * (1.0 - share) + greatest * share;
-    let mix_bytes = |least: &[u8], greatest: &[u8]| {
-        let shared = least
-            .iter()
-            .zip(greatest)
-            .take_while(|(a, b)| a == b)
-            .count();
-        let word = |bytes: &[u8]| {
-            u64::from_be_bytes(std::array::from_fn(|at| {
-                bytes.get(shared + at).copied().unwrap_or(0)
-            })) as f64
+    /// The span of the documents that match `filter`, if any do.
+    async fn id_span(&self, filter: Document) -> Result<Option<IdSpan>> {
+        let ends = tokio::try_join!(
+            self.first_id(&filter, ASCENDING),
+            self.first_id(&filter, DESCENDING)
+        )?;
+        match ends {
+            (Some(least), Some(greatest)) => Ok(Some(IdSpan { least, greatest })),
+            _ => Ok(None),
+        }
+    }
+
+    async fn first_id(&self, filter: &Document, direction: i32) -> Result<Option<Bson>> {
+        let find = Find {
+            filter: filter.clone(),
+            projection: Some(doc! { "_id": 1 }),
+            sort: Some(doc! { "_id": direction }),
+            limit: Some(1),
+            // With room to spare, the first reply also closes the cursor.
+            batch_size: Some(2),
+            ..Find::default()
         };
-        [
-            &least[..shared],
-            &(mix(word(least), word(greatest)) as u64).to_be_bytes(),
-        ]
-        .concat()
-    };
-    let padded = |mut bytes: Vec<u8>, length| {
-        bytes.resize(length, 0);
-        bytes
-    };
-    Some(match (least, greatest) {
-        (Bson::ObjectId(a), Bson::ObjectId(b)) => ObjectId::from_bytes(
-            padded(mix_bytes(&a.bytes(), &b.bytes()), 12)
-                .try_into()
-                .ok()?,
-        )
-        .into(),
-        (Bson::String(a), Bson::String(b)) => {
-            between_strings(a.as_bytes(), b.as_bytes(), share).into()
-        }
-        (Bson::Binary(a), Bson::Binary(b)) => Binary {
-            subtype: a.subtype,
-            bytes: padded(mix_bytes(&a.bytes, &b.bytes), a.bytes.len()),
-        }
-        .into(),
-        (Bson::DateTime(a), Bson::DateTime(b)) => DateTime::from_millis(mix(
-            a.timestamp_millis() as f64,
-            b.timestamp_millis() as f64,
-        ) as i64)
-        .into(),
-        _ => mix(number(least)?, number(greatest)?).into(),
-    })
+        Ok(self.values_of("_id", find).await?.pop())
+    }
 }
 
-/// Counts in the smallest alphabet that the ends are written in, so that keys of digits get no probes among the letters.
-fn between_strings(least: &[u8], greatest: &[u8], share: f64) -> String {
-    const PLACES: usize = 6;
-    let (shared, ascii) = (
-        least
-            .iter()
-            .zip(greatest)
-            .take_while(|(a, b)| a == b)
-            .count(),
-        Vec::from_iter(b' '..=b'~'),
-    );
-    let covers = |alphabet: &&[u8]| {
-        [least, greatest].iter().all(|end| {
-            end[shared..]
-                .iter()
-                .take(PLACES)
-                .all(|byte| alphabet.contains(byte))
-        })
-    };
-    let alphabet = [&b"0123456789"[..], b"0123456789abcdef"]
-        .into_iter()
-        .find(covers)
-        .unwrap_or(&ascii);
-    let digit = |end: &[u8], place| {
-        end.get(shared + place).map_or(0, |byte| {
-            alphabet
-                .partition_point(|letter| letter < byte)
-                .min(alphabet.len() - 1)
-        })
-    };
-    let number = |end: &[u8]| {
-        (0..PLACES).fold(0.0, |number, place| {
-            number * alphabet.len() as f64 + digit(end, place) as f64
-        })
-    };
-    let (mixed, base) = (
-        (number(least) * (1.0 - share) + number(greatest) * share) as u64,
-        alphabet.len() as u64,
-    );
-    let digits = (0..PLACES as u32)
-        .rev()
-        .map(|place| alphabet[(mixed / base.pow(place) % base) as usize]);
-    String::from_utf8_lossy(
-        &least[..shared]
-            .iter()
-            .copied()
-            .chain(digits)
-            .collect::<Vec<_>>(),
-    )
-    .into_owned()
+/// The stages that read the first `limit` documents that match, in one direction of `_id`.
+fn probe(filter: Document, direction: i32, limit: u64) -> Vec<Document> {
+    vec![
+        doc! { "$match": filter },
+        doc! { "$sort": { "_id": direction } },
+        doc! { "$limit": limit as i64 },
+    ]
 }

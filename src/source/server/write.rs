@@ -4,24 +4,29 @@ use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::Database;
 use mongodb::error::ErrorKind as DriverKind;
 
-use super::Server;
-use super::collection::whole_number;
 use super::failure::command_failure;
+use super::reply::check_write_concern;
+use super::{Server, whole_number};
 use crate::error::{Error, Result, refuse};
 use crate::raw::{Kind, Value, write};
 use crate::schema::Path;
 
-/// A request holds about this much, or one larger document.
+/// A request holds about this many bytes of documents, or one larger document.
 pub(crate) const REQUEST_BYTES: usize = 4 << 20;
-/// Few enough that a reply can hold an error for each.
+/// The most documents in a request: few enough that the reply can hold an error for each.
 pub(crate) const REQUEST_DOCUMENTS: usize = 20_000;
+
+const TRUE: Value<'static> = Value {
+    kind: Kind::Boolean,
+    bytes: &[1],
+};
 
 /// A collection to write to. The server creates it if need be.
 #[derive(Clone)]
 pub(crate) struct Destination {
     database: Database,
     name: String,
-    /// Further fields of every command.
+    /// Further fields of every command, such as the write concern.
     options: Document,
 }
 
@@ -29,11 +34,12 @@ pub(crate) struct Destination {
 #[derive(Default)]
 pub(crate) struct Reply {
     pub written: u64,
-    /// How many of those took the place of a document.
+    /// How many of those written took the place of a document.
     pub replaced: u64,
     pub refusals: Vec<Refusal>,
 }
 
+/// The server's reason for not writing one document of a request.
 pub(crate) struct Refusal {
     /// The document's place in its request.
     pub index: usize,
@@ -41,198 +47,215 @@ pub(crate) struct Refusal {
     pub message: String,
 }
 
-/// Cuts documents into the runs that fit one request.
+/// Cuts `documents` into runs that each fit one request and have at most `most` documents.
 pub(crate) fn requests<'a, 'd>(
     mut documents: &'a [Value<'d>],
     most: usize,
 ) -> impl Iterator<Item = &'a [Value<'d>]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
-        let fits = |document: &&Value<'_>| {
+        let mut fitting = 0;
+        for document in documents.iter().take(most) {
             bytes += document.bytes.len();
-            bytes <= REQUEST_BYTES
-        };
-        documents.split_off(..documents.iter().take(most).take_while(fits).count().max(1))
+            if bytes > REQUEST_BYTES {
+                break;
+            }
+            fitting += 1;
+        }
+        documents.split_off(..fitting.max(1))
     })
 }
 
 impl Server {
+    /// Prepares to write to a collection. `options` go into every command, and override the
+    /// client's write concern.
     pub async fn destination(
         &self,
         database: &str,
         name: &str,
         options: Document,
     ) -> Result<Destination> {
-        let (database, mut defaults) = (self.client().await?.database(database), Document::new());
+        let database = self.client().await?.database(database);
+        let mut all_options = Document::new();
         if let Some(concern) = database.write_concern() {
-            defaults.insert("writeConcern", bson::serialize_to_document(concern)?);
+            all_options.insert("writeConcern", bson::serialize_to_document(concern)?);
         }
-        defaults.extend(options);
+        all_options.extend(options);
         Ok(Destination {
             database,
             name: name.to_owned(),
-            options: defaults,
+            options: all_options,
         })
     }
 }
 
 impl Destination {
-    /// Inserts in order, up to the first refusal. The driver sends it again after an election, and it counts once.
+    /// Inserts in order, up to the first refusal, as a retryable write.
+    ///
+    /// The driver sends such a write again after an election, and the server applies it only once.
     pub async fn insert_once(&self, documents: &[Value<'_>]) -> Result<Reply> {
         let raw = documents
             .iter()
             .map(|document| RawDocument::from_bytes(document.bytes))
             .collect::<Result<Vec<_>, _>>()?;
-        let Err(error) = self
-            .database
-            .collection::<&RawDocument>(&self.name)
-            .insert_many(raw)
-            .await
-        else {
+        let collection = self.database.collection::<&RawDocument>(&self.name);
+        let Err(error) = collection.insert_many(raw).await else {
             return Ok(Reply {
                 written: documents.len() as u64,
                 ..Reply::default()
             });
         };
-        match &*error.kind {
-            DriverKind::InsertMany(failure)
-                if let Some([first, ..]) = failure.write_errors.as_deref() =>
-            {
-                let refusal = Refusal {
+        if let DriverKind::InsertMany(failure) = &*error.kind
+            && let Some([first, ..]) = failure.write_errors.as_deref()
+        {
+            return Ok(Reply {
+                written: first.index as u64,
+                replaced: 0,
+                refusals: vec![Refusal {
                     index: first.index,
                     code: first.code,
                     message: first.message.clone(),
-                };
-                Ok(Reply {
-                    written: first.index as u64,
-                    replaced: 0,
-                    refusals: vec![refusal],
-                })
-            }
-            _ => Err(error.into()),
+                }],
+            });
         }
+        Err(error.into())
     }
 
-    /// Inserts the very bytes that it is given.
+    /// Inserts exactly the bytes that it is given.
     pub async fn insert(&self, documents: &[Value<'_>]) -> Result<Reply> {
-        self.send("insert", "documents", documents, |document, out| {
-            out.extend_from_slice(document.bytes);
-            Ok(())
-        })
-        .await
+        let reply = self.send("insert", "documents", documents, append).await?;
+        Ok(Reply::read(&reply))
     }
 
     /// Each document replaces the one that has the same values at `keys`, or else is inserted.
     pub async fn replace(&self, documents: &[Value<'_>], keys: &[Path]) -> Result<Reply> {
-        let statement = |document: Value<'_>, out: &mut Vec<u8>| {
-            if !can_replace(document) {
-                refuse!("a field whose name starts with $ would be taken for an update operator");
-            }
-            let start = write::open(out);
-            let filter = open_member(out, "q");
-            for key in keys {
-                // Under `$eq` a value that looks like an operator or a pattern stays a value.
-                let equals = open_member(out, &key.to_string());
-                write::element(out, b"$eq", key.value_in(document).unwrap_or(Value::NULL));
-                write::close_document(out, equals);
-            }
-            write::close_document(out, filter);
-            write::element(out, b"u", document);
-            write::element(
-                out,
-                b"upsert",
-                Value {
-                    kind: Kind::Boolean,
-                    bytes: &[1],
-                },
-            );
-            write::close_document(out, start);
-            Ok(())
-        };
-        self.send("update", "updates", documents, statement).await
+        let upsert = |document: Value<'_>, out: &mut Vec<u8>| append_upsert(document, keys, out);
+        let raw_reply = self.send("update", "updates", documents, upsert).await?;
+        let inserted = raw_reply.get_array("upserted").map_or(0, Vec::len);
+        let mut reply = Reply::read(&raw_reply);
+        reply.replaced = reply.written.saturating_sub(inserted as u64);
+        Ok(reply)
     }
 
     pub async fn delete(&self, ids: Vec<Bson>) -> Result<Reply> {
         let statement = doc! { "q": { "_id": { "$in": ids } }, "limit": 0 }.to_vec()?;
-        self.send(
-            "delete",
-            "deletes",
-            &[Value::document(&statement)],
-            |statement, out| {
-                out.extend_from_slice(statement.bytes);
-                Ok(())
-            },
-        )
-        .await
+        let statements = [Value::document(&statement)];
+        let reply = self.send("delete", "deletes", &statements, append).await?;
+        Ok(Reply::read(&reply))
     }
 
+    /// Sends the command `verb`, whose array `list` has one item for each document.
+    ///
+    /// `append_item` writes that item straight into the command, so that nothing is decoded.
     async fn send(
         &self,
         verb: &str,
         list: &str,
         documents: &[Value<'_>],
-        statement: impl Fn(Value<'_>, &mut Vec<u8>) -> Result<()>,
-    ) -> Result<Reply> {
-        let mut command = doc! { verb: &self.name };
-        command.extend(self.options.clone());
-        let mut out = command.to_vec()?;
+        append_item: impl Fn(Value<'_>, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<Document> {
+        let mut head = doc! { verb: &self.name };
+        head.extend(self.options.clone());
+        let mut out = head.to_vec()?;
+        // Without its closing zero, the document is open for one more field.
         out.pop();
-        out.reserve(
-            documents
-                .iter()
-                .map(|document| document.bytes.len() + 8)
-                .sum(),
-        );
-        let tag = write::key(&mut out, list.as_bytes());
-        write::set_kind(&mut out, tag, Kind::Array);
-        let start = write::open(&mut out);
+        out.reserve(documents.iter().map(|each| each.bytes.len() + 8).sum());
+        let array = open_field(&mut out, list, Kind::Array);
         for (index, document) in documents.iter().enumerate() {
             let tag = write::index_key(&mut out, index);
             write::set_kind(&mut out, tag, Kind::EmbeddedDocument);
-            statement(*document, &mut out)?;
+            append_item(*document, &mut out)?;
         }
-        write::close_document(&mut out, start);
+        write::close_document(&mut out, array);
         write::close_document(&mut out, 0);
 
-        let reply = self
-            .database
-            .run_raw_command(RawDocumentBuf::from_bytes(out)?)
-            .await?;
+        let command = RawDocumentBuf::from_bytes(out)?;
+        let reply = self.database.run_raw_command(command).await?;
         check_write_concern(&reply)?;
-        let (written, inserted) = (
-            reply.get("n").and_then(whole_number).unwrap_or(0),
-            reply.get_array("upserted").map_or(0, Vec::len),
-        );
-        let replaced = if verb == "update" {
-            written.saturating_sub(inserted as u64)
-        } else {
-            0
-        };
-        Ok(Reply {
-            written,
-            replaced,
-            refusals: refusals(&reply),
-        })
+        Ok(reply)
     }
 }
 
-pub(crate) fn refusals(reply: &Document) -> Vec<Refusal> {
-    let refusal = |error: &Document| Refusal {
-        index: error.get("index").and_then(whole_number).unwrap_or(0) as usize,
-        code: error.get_i32("code").unwrap_or(0),
-        message: error.get_str("errmsg").unwrap_or_default().to_owned(),
+fn append(document: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+    out.extend_from_slice(document.bytes);
+    Ok(())
+}
+
+/// Appends `{q: {key: {$eq: value}, ...}, u: document, upsert: true}`.
+fn append_upsert(document: Value<'_>, keys: &[Path], out: &mut Vec<u8>) -> Result<()> {
+    if !can_replace(document) {
+        refuse!("a field whose name starts with $ would be taken for an update operator");
+    }
+    let statement = write::open(out);
+    let filter = open_field(out, "q", Kind::EmbeddedDocument);
+    for key in keys {
+        // Under `$eq`, a value that looks like an operator or a pattern stays a value.
+        let equals = open_field(out, &key.to_string(), Kind::EmbeddedDocument);
+        write::element(out, b"$eq", key.value_in(document).unwrap_or(Value::NULL));
+        write::close_document(out, equals);
+    }
+    write::close_document(out, filter);
+    write::element(out, b"u", document);
+    write::element(out, b"upsert", TRUE);
+    write::close_document(out, statement);
+    Ok(())
+}
+
+/// Starts a field that holds a document or an array, and gives the place to close it with.
+fn open_field(out: &mut Vec<u8>, name: &str, kind: Kind) -> usize {
+    let tag = write::key(out, name.as_bytes());
+    write::set_kind(out, tag, kind);
+    write::open(out)
+}
+
+/// Whether `document` can be sent as a replacement.
+///
+/// A top-level name that starts with `$` can be inserted, but in a replacement it is an operator or
+/// an error.
+pub(crate) fn can_replace(document: Value<'_>) -> bool {
+    let Ok(mut elements) = document.elements() else {
+        return true;
     };
-    reply
-        .get_array("writeErrors")
-        .into_iter()
-        .flatten()
-        .filter_map(Bson::as_document)
-        .map(refusal)
-        .collect()
+    while let Ok(Some((key, _))) = elements.next() {
+        if key.bytes.starts_with(b"$") {
+            return false;
+        }
+    }
+    true
+}
+
+impl Reply {
+    fn read(reply: &Document) -> Self {
+        Self {
+            written: reply.get("n").and_then(whole_number).unwrap_or(0),
+            replaced: 0,
+            refusals: refusals(reply),
+        }
+    }
+}
+
+/// The `writeErrors` of a write command's reply.
+pub(crate) fn refusals(reply: &Document) -> Vec<Refusal> {
+    let Ok(errors) = reply.get_array("writeErrors") else {
+        return Vec::new();
+    };
+    let errors = errors.iter().filter_map(Bson::as_document);
+    errors.map(Refusal::read).collect()
 }
 
 impl Refusal {
-    /// Another document has a unique value of this one, or an `_id` that is equal and not the same, such as 1.0 for 1.
+    fn read(error: &Document) -> Self {
+        Self {
+            index: error.get("index").and_then(whole_number).unwrap_or(0) as usize,
+            code: error.get_i32("code").unwrap_or(0),
+            message: error.get_str("errmsg").unwrap_or_default().to_owned(),
+        }
+    }
+
+    /// Whether another document is in the way.
+    ///
+    /// That one has a unique value of this one, or an `_id` that is equal but not the same, such as
+    /// 1.0 for 1.
     pub fn is_duplicate(&self) -> bool {
         const DUPLICATE_KEY: i32 = 11000;
         const IMMUTABLE_FIELD: i32 = 66;
@@ -244,29 +267,36 @@ impl Refusal {
     }
 }
 
-/// The driver leaves this in the reply of a bare command.
-pub(super) fn check_write_concern(reply: &Document) -> Result<()> {
-    let Ok(error) = reply.get_document("writeConcernError") else {
-        return Ok(());
-    };
-    let text = |key| error.get_str(key).unwrap_or_default();
-    Err(command_failure(
-        error.get_i32("code").unwrap_or(0),
-        text("codeName"),
-        text("errmsg"),
-    ))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// A top-level name that starts with `$` can be inserted, but in a replacement it is an operator or an error.
-pub(crate) fn can_replace(document: Value<'_>) -> bool {
-    let Ok(mut elements) = document.elements() else {
-        return true;
-    };
-    std::iter::from_fn(|| elements.next().ok()?).all(|(key, _)| !key.bytes.starts_with(b"$"))
-}
+    #[test]
+    fn a_request_ends_at_either_limit_and_is_never_empty() {
+        const MIB: usize = 1 << 20;
+        let bytes = vec![0; 5 * MIB];
+        for (sizes, most, expected) in [
+            (vec![], 2, vec![]),
+            (vec![5, 5, 5], 2, vec![2, 1]),
+            (vec![2 * MIB, 2 * MIB, 5], 9, vec![2, 1]),
+            (vec![5, 5 * MIB, 5], 9, vec![1, 1, 1]),
+        ] {
+            let document = |size: &usize| Value::document(&bytes[..*size]);
+            let documents: Vec<_> = sizes.iter().map(document).collect();
+            let lengths: Vec<_> = requests(&documents, most).map(<[_]>::len).collect();
+            assert_eq!(lengths, expected, "{sizes:?}");
+        }
+    }
 
-fn open_member(out: &mut Vec<u8>, name: &str) -> usize {
-    let tag = write::key(out, name.as_bytes());
-    write::set_kind(out, tag, Kind::EmbeddedDocument);
-    write::open(out)
+    #[test]
+    fn an_upsert_takes_its_key_as_a_plain_value() {
+        let document = doc! { "k": { "$gt": 1 } };
+        let bytes = document.to_vec().unwrap();
+        let mut out = Vec::new();
+        append_upsert(Value::document(&bytes), &[Path::field("k")], &mut out).unwrap();
+        assert_eq!(
+            Document::from_reader(&out[..]).unwrap(),
+            doc! { "q": { "k": { "$eq": { "$gt": 1 } } }, "u": document, "upsert": true }
+        );
+    }
 }
