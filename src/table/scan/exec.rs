@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bson::Document;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
@@ -14,9 +13,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
-};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -25,17 +22,18 @@ use datafusion::physical_plan::{
 };
 use futures::TryStreamExt;
 
-use super::run::Run;
-use super::{Layout, Scan};
-use crate::error::excerpt;
-use crate::pushdown::{all_of, column_of, to_logical};
-use crate::raw::Value;
-use crate::raw::json::{JsonStyle, write_json};
+use super::Scan;
+use super::explain::facts;
+use super::metrics::ScanMetrics;
+use super::stream::ScanStream;
+use crate::pushdown::{column_of, to_logical};
 
 /// The share of rows that a filter is taken to keep, as DataFusion does for its own.
 const SELECTIVITY: f64 = 0.2;
 
-/// One partition, since the scan spreads its cursors and decoding over threads by itself.
+/// The plan node that reads a table.
+///
+/// It has one partition, since the scan spreads its cursors and decoding over threads by itself.
 pub(crate) struct ScanExec {
     scan: Scan,
     properties: Arc<PlanProperties>,
@@ -43,12 +41,13 @@ pub(crate) struct ScanExec {
 }
 
 impl ScanExec {
+    /// The name in plans, and in the memory pool.
+    pub(super) const NAME: &str = "MongoScanExec";
+
     pub fn plan(scan: Scan) -> Result<Arc<dyn ExecutionPlan>> {
-        let equivalence = EquivalenceProperties::new(Arc::new(
-            scan.projection.project_schema(&scan.table.schema)?,
-        ));
+        let schema = scan.projection.project_schema(&scan.table.schema)?;
         let properties = PlanProperties::new(
-            equivalence,
+            EquivalenceProperties::new(Arc::new(schema)),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             Boundedness::Bounded,
@@ -64,110 +63,25 @@ impl ScanExec {
         &self.scan
     }
 
-    fn layout(&self) -> Result<Layout> {
-        Ok(Layout::new(
-            &self.scan.table,
-            &self.scan.projection,
-            self.scan.recheck.as_ref(),
-        )?)
-    }
-
-    /// What EXPLAIN shows, as names and values.
-    fn facts(&self) -> Result<Vec<(&'static str, String)>> {
-        let (scan, layout) = (&self.scan, self.layout()?);
-        let mut facts = vec![(
-            if scan.source.collections().is_empty() {
-                "dump"
-            } else {
-                "collection"
-            },
-            scan.table.source.to_string(),
-        )];
-        if let Some(collection) = scan.source.collections().first() {
-            let (reading, countable) = (&collection.reading, scan.countable());
-            let filter = all_of([
-                reading.query.clone(),
-                scan.target().translate(&scan.filters).superset(),
-            ]);
-            facts.extend(reading.pipeline.as_ref().map(|stages| {
-                (
-                    "pipeline",
-                    format!(
-                        "[{}]",
-                        stages.iter().map(json).collect::<Vec<_>>().join(",")
-                    ),
-                )
-            }));
-            facts.push(("filter", json(&filter)));
-            facts.extend(countable.as_ref().map(|sure| ("server_count", json(sure))));
-            facts.extend(
-                scan.fields_to_fetch(&layout)
-                    .filter(|_| countable.is_none_or(|sure| !sure.is_empty()))
-                    .map(|fields| ("projection", json(&fields))),
-            );
-            facts.extend(
-                scan.server_limit()
-                    .map(|limit| ("limit", limit.to_string())),
-            );
-            for (end, path) in scan
-                .ends
-                .iter()
-                .zip(scan.indexed_ends(collection).unwrap_or_default())
-            {
-                facts.push((
-                    "index_probe",
-                    format!(
-                        r#"{{"sort":{},"limit":{}}}"#,
-                        json(&bson::doc! { path: if end.order.descending { -1 } else { 1 } }),
-                        end.rows
-                    ),
-                ));
-            }
-            facts.extend(
-                reading
-                    .parallelism
-                    .map(|cursors| ("parallelism", cursors.to_string())),
-            );
-            facts.extend(
-                scan.late_filters
-                    .iter()
-                    .map(|filter| ("late_filter", excerpt(&filter.to_string(), 200))),
-            );
+    /// About how many rows the scan gives, from a source of this many documents.
+    fn estimate_rows(&self, documents: u64) -> f64 {
+        let scan = &self.scan;
+        let mut collections = scan.source.collections().iter();
+        let has_query = collections.any(|collection| !collection.reading.query.is_empty());
+        let mut rows = documents as f64;
+        if has_query || !scan.filters.is_empty() {
+            rows *= SELECTIVITY;
         }
-        facts.extend(
-            scan.filters
-                .iter()
-                .map(|filter| ("recheck", excerpt(&filter.to_string(), 2000))),
-        );
-        facts.extend(
-            scan.limit
-                .filter(|_| scan.server_limit().is_none() || scan.source.collections().is_empty())
-                .map(|limit| ("fetch", limit.to_string())),
-        );
-        Ok(facts)
+        if let Some(limit) = scan.limit {
+            rows = rows.min(limit as f64);
+        }
+        rows
     }
-}
-
-fn json(document: &Document) -> String {
-    let mut text = Vec::new();
-    write_json(
-        Value::document(&document.to_vec().unwrap_or_default()),
-        JsonStyle::Relaxed,
-        0,
-        &mut text,
-    )
-    .ok();
-    excerpt(&String::from_utf8_lossy(&text), 10_000)
 }
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let facts: Vec<_> = self
-            .facts()
-            .unwrap_or_default()
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
+        let facts = facts(&self.scan).unwrap_or_default();
         match format {
             DisplayFormatType::TreeRender => f.write_str(&facts.join("\n")),
             _ => write!(f, "{}: {}", self.name(), facts.join(", ")),
@@ -183,7 +97,7 @@ impl fmt::Debug for ScanExec {
 
 impl ExecutionPlan for ScanExec {
     fn name(&self) -> &str {
-        "MongoScanExec"
+        Self::NAME
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -201,7 +115,7 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
-    /// A join fills in its keys only if it finds its filter here.
+    /// Shows the late filters. A join fills in its keys only if it finds its filter here.
     fn apply_expressions(
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
@@ -219,10 +133,8 @@ impl ExecutionPlan for ScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let baseline = BaselineMetrics::new(&self.metrics, partition);
-        let rows = Run::new(self.scan.clone(), context, &self.metrics)?
-            .rows()
-            .map_ok(move |batch| batch.record_output(&baseline));
+        let metrics = ScanMetrics::new(&self.metrics, partition);
+        let rows = ScanStream::new(self.scan.clone(), &context, metrics)?.into_stream();
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             rows.err_into(),
@@ -233,31 +145,22 @@ impl ExecutionPlan for ScanExec {
         Some(self.metrics.clone_inner())
     }
 
-    /// Never exact, or DataFusion would answer `count(*)` from the estimate.
+    /// Estimates. They are never called exact, or DataFusion would answer `count(*)` from them.
     fn statistics_from_inputs(
         &self,
         _: &[Arc<Statistics>],
         _: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        let (scan, mut statistics) = (&self.scan, Statistics::new_unknown(&self.schema()));
-        if let Some((documents, bytes)) = scan
-            .source
-            .documents(&scan.table.profile)
-            .zip(scan.source.bytes())
+        let scan = &self.scan;
+        let mut statistics = Statistics::new_unknown(&self.schema());
+        if let Some(documents) = scan.source.documents(&scan.table.profile)
+            && let Some(source_bytes) = scan.source.bytes()
         {
-            let filtered = !scan.filters.is_empty()
-                || scan
-                    .source
-                    .collections()
-                    .iter()
-                    .any(|collection| !collection.reading.query.is_empty());
-            let rows = (documents as f64 * if filtered { SELECTIVITY } else { 1.0 })
-                .min(scan.limit.map_or(f64::MAX, |limit| limit as f64));
+            let rows = self.estimate_rows(documents);
+            let column_bytes = source_bytes as f64 * scan.fraction_read(&scan.layout()?);
+            let bytes = column_bytes * rows / documents.max(1) as f64;
             statistics.num_rows = Precision::Inexact(rows.ceil() as usize);
-            statistics.total_byte_size = Precision::Inexact(
-                (bytes as f64 * scan.share_read(&self.layout()?) * rows / documents.max(1) as f64)
-                    as usize,
-            );
+            statistics.total_byte_size = Precision::Inexact(bytes as usize);
         }
         Ok(Arc::new(statistics))
     }
@@ -267,58 +170,50 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn with_fetch(&self, limit: Option<usize>) -> Option<Arc<dyn ExecutionPlan>> {
-        Self::plan(Scan {
-            limit: limit.into_iter().chain(self.scan.limit).min(),
-            ..self.scan.clone()
-        })
-        .ok()
+        let mut scan = self.scan.clone();
+        scan.limit = [limit, scan.limit].into_iter().flatten().min();
+        Self::plan(scan).ok()
     }
 
-    /// Takes over a projection that picks members out of structs, so that their siblings are neither fetched nor decoded.
+    /// Takes over a projection that only picks columns, and members out of structs.
+    ///
+    /// The siblings of those members are then neither fetched nor decoded.
     fn try_swapping_with_projection(
         &self,
         above: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let table = &self.scan.table;
         let projection = self.scan.projection.try_merge(above.projection_expr())?;
         let only_picks = projection.expr_iter().all(|expr| {
-            to_logical(&expr)
-                .is_some_and(|expr| column_of(&expr, &self.scan.table.columns).is_some())
+            to_logical(&expr).is_some_and(|expr| column_of(&expr, &table.columns).is_some())
         });
-        let same_schema = projection.project_schema(&self.scan.table.schema)? == *above.schema();
-        (only_picks && same_schema && self.scan.late_filters.is_empty())
-            .then(|| {
-                Self::plan(Scan {
-                    projection,
-                    ..self.scan.clone()
-                })
-            })
-            .transpose()
+        let same_schema = projection.project_schema(&table.schema)? == *above.schema();
+        // Late filters are in terms of the present output.
+        if !only_picks || !same_schema || !self.scan.late_filters.is_empty() {
+            return Ok(None);
+        }
+        let mut scan = self.scan.clone();
+        scan.projection = projection;
+        Self::plan(scan).map(Some)
     }
 
+    /// Keeps the filters from above as late filters. The plan above must still check them.
     fn handle_child_pushdown_result(
         &self,
         phase: FilterPushdownPhase,
         result: ChildPushdownResult,
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
-        let mut scan = self.scan.clone();
-        scan.late_filters.extend(
-            result
-                .parent_filters
-                .iter()
-                .map(|parent| parent.filter.clone()),
-        );
         // A filter from above a limit would change which rows the limit picks.
-        let usable = phase == FilterPushdownPhase::Post
-            && scan.table.pushdown
-            && scan.limit.is_none()
-            && scan.ends.is_empty()
-            && !scan.source.collections().is_empty();
-        let still_checked_above = FilterPushdownPropagation::all_unsupported(result);
-        Ok(if usable {
-            still_checked_above.with_updated_node(Self::plan(scan)?)
-        } else {
-            still_checked_above
-        })
+        let limited = self.scan.limit.is_some() || !self.scan.ends.is_empty();
+        let server_filters = self.scan.table.pushdown && !self.scan.reads_dump();
+        if phase != FilterPushdownPhase::Post || limited || !server_filters {
+            return Ok(FilterPushdownPropagation::all_unsupported(result));
+        }
+        let mut scan = self.scan.clone();
+        for parent in &result.parent_filters {
+            scan.late_filters.push(parent.filter.clone());
+        }
+        Ok(FilterPushdownPropagation::all_unsupported(result).with_updated_node(Self::plan(scan)?))
     }
 }

@@ -3,115 +3,100 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use datafusion::common::Result as DataFusionResult;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::physical_expr::expressions::Column as ColumnExpr;
 use datafusion::physical_expr::projection::{ProjectionExprs, Projector};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, expressions};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::filter::batch_filter;
 
 use super::TableSpec;
+use super::fetch::Claim;
 use crate::decode::{Decoder, Misfits};
 use crate::error::{Curable, Error, ErrorKind, Result};
 use crate::pushdown::{column_of, to_logical};
 use crate::raw::Batch;
 use crate::schema::{Column, OnError, Origin, schema_of};
 
-/// Keeps a batch of large documents far from Arrow's 2 GiB of text per array.
+/// A batch of rows ends after this much BSON, to stay far from Arrow's 2 GiB of text per array.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
-/// A member of a struct that is asked for by itself is decoded as a column of its own, without its siblings.
+/// The columns to decode, and the filter and projection that turn them into a scan's output.
+///
+/// A member of a struct that is asked for by itself is decoded as a column of its own, without
+/// its siblings.
 pub(super) struct Layout {
     table: Arc<TableSpec>,
     pub columns: Vec<Column>,
+    /// The scan's filter, in terms of `columns`.
     recheck: Option<Arc<dyn PhysicalExpr>>,
+    /// The scan's output, in terms of `columns`.
     projector: Projector,
 }
 
-/// The rows of one raw batch.
+/// The rows of one raw batch, and what was counted on the way.
 #[derive(Default)]
 pub(super) struct Decoded {
     pub batches: Vec<RecordBatch>,
     pub documents: u64,
+    /// The size of the documents as BSON.
     pub bytes: u64,
     pub misfits: Misfits,
+    /// The memory of `batches`, if they were read ahead of their consumer.
+    pub claim: Option<Claim>,
 }
 
 impl Layout {
+    /// `projection` and `recheck` are in terms of the table's columns.
     pub fn new(
         table: &Arc<TableSpec>,
         projection: &ProjectionExprs,
         recheck: Option<&Arc<dyn PhysicalExpr>>,
     ) -> Result<Self> {
-        let layout = Self::starting_with(Vec::new(), table, projection, recheck)?;
+        let narrow = Self::starting_with(Vec::new(), table, projection, recheck)?;
         // Both a skipped document and a `combine` value depend on every column.
-        let needs_all = table.rules.on_error == OnError::Skip
-            || layout
-                .columns
-                .iter()
-                .any(|column| column.origin == Origin::Combine);
-        if needs_all {
-            Self::starting_with(table.columns.clone(), table, projection, recheck)
-        } else {
-            Ok(layout)
+        let is_combine = |column: &Column| column.origin == Origin::Combine;
+        if table.rules.on_error == OnError::Skip || narrow.columns.iter().any(is_combine) {
+            return Self::starting_with(table.columns.clone(), table, projection, recheck);
         }
+        Ok(narrow)
     }
 
+    /// A layout that decodes `columns`, and whichever others the expressions need.
     fn starting_with(
-        mut columns: Vec<Column>,
+        columns: Vec<Column>,
         table: &Arc<TableSpec>,
         projection: &ProjectionExprs,
         recheck: Option<&Arc<dyn PhysicalExpr>>,
     ) -> Result<Self> {
-        let by_member = columns.is_empty();
-        let mut rebase = |expr: Arc<dyn PhysicalExpr>| {
-            let rebased = expr.transform_down(|node| {
-                let column = match node.downcast_ref::<expressions::Column>() {
-                    Some(column) => table.columns.get(column.index()).cloned(),
-                    None if by_member && node.is::<ScalarFunctionExpr>() => {
-                        to_logical(&node).and_then(|call| column_of(&call, &table.columns))
-                    }
-                    None => None,
-                };
-                let Some(column) = column else {
-                    return Ok(Transformed::no(node));
-                };
-                let index = columns
-                    .iter()
-                    .position(|known| known.field.name() == column.field.name() && *known == column)
-                    .unwrap_or_else(|| {
-                        columns.push(column);
-                        columns.len() - 1
-                    });
-                Ok(Transformed::new(
-                    Arc::new(expressions::Column::new(columns[index].field.name(), index)),
-                    true,
-                    TreeNodeRecursion::Jump,
-                ))
-            });
-            rebased.map(|rebased| rebased.data)
+        let mut picker = ColumnPicker {
+            table_columns: &table.columns,
+            picks_members: columns.is_empty(),
+            picked: columns,
         };
         let output = projection.project_schema(&table.schema)?;
-        let (projection, recheck) = (
-            projection.clone().try_map_exprs(&mut rebase)?,
-            recheck.cloned().map(rebase).transpose()?,
-        );
-        let projector =
-            projection.make_projector_with_schema_metadata(&schema_of(&columns), &output)?;
+        let projection = projection
+            .clone()
+            .try_map_exprs(|expr| picker.rewrite(expr))?;
+        let recheck = match recheck {
+            Some(recheck) => Some(picker.rewrite(recheck.clone())?),
+            None => None,
+        };
+        let input = schema_of(&picker.picked);
         Ok(Self {
             table: table.clone(),
-            columns,
+            columns: picker.picked,
             recheck,
-            projector,
+            projector: projection.make_projector_with_schema_metadata(&input, &output)?,
         })
     }
 
     pub fn decoder(&self) -> Decoder {
-        Decoder::new(
-            &self.columns,
-            &self.table.rules,
-            self.table.rejects.is_some(),
-        )
+        let keep_rejects = self.table.rejects.is_some();
+        Decoder::new(&self.columns, &self.table.rules, keep_rejects)
     }
 
+    /// Turns a raw batch into batches of the output, each of at most `batch_rows` rows.
     pub fn decode(
         &self,
         decoder: &mut Decoder,
@@ -122,48 +107,104 @@ impl Layout {
             bytes: batch.size() as u64,
             ..Decoded::default()
         };
-        let (mut documents, mut bytes) = (batch.documents()?, 0);
+        let mut documents = batch.documents()?;
+        let mut unflushed_bytes = 0;
         while let Some(document) = documents.next()? {
             decoder
                 .decode(document)
-                .map_err(|error| self.explain(batch.locate(document, error)))?;
+                .map_err(|error| self.with_advice(batch.locate(document, error)))?;
             decoded.documents += 1;
-            bytes += document.bytes.len();
-            if decoder.rows() >= batch_rows || bytes >= MAX_BATCH_BYTES {
-                decoded.batches.extend(self.flush(decoder)?);
-                bytes = 0;
+            unflushed_bytes += document.bytes.len();
+            if decoder.rows() >= batch_rows || unflushed_bytes >= MAX_BATCH_BYTES {
+                self.flush(decoder, &mut decoded.batches)?;
+                unflushed_bytes = 0;
             }
         }
-        decoded.batches.extend(self.flush(decoder)?);
+        self.flush(decoder, &mut decoded.batches)?;
         decoded.misfits = std::mem::take(&mut decoder.misfits);
         Ok(decoded)
     }
 
-    fn flush(&self, decoder: &mut Decoder) -> Result<Option<RecordBatch>> {
+    /// Takes the decoder's rows, and adds those that pass the filter to `output`.
+    fn flush(&self, decoder: &mut Decoder, output: &mut Vec<RecordBatch>) -> Result<()> {
         if decoder.rows() == 0 {
-            return Ok(None);
+            return Ok(());
         }
         let mut rows = decoder.flush()?;
         if let Some(recheck) = &self.recheck {
             rows = batch_filter(&rows, recheck)?;
         }
-        Ok((rows.num_rows() > 0)
-            .then(|| self.projector.project_batch(&rows))
-            .transpose()?)
+        if rows.num_rows() > 0 {
+            output.push(self.projector.project_batch(&rows)?);
+        }
+        Ok(())
     }
 
-    fn explain(&self, error: Error) -> Error {
-        match error.kind() {
-            ErrorKind::Misfit if self.columns.iter().any(|column| column.inferred) => {
-                error.curable(Curable::Misfit(self.table.id)).advise(
-                    "The type was inferred. Declare the table with CREATE EXTERNAL TABLE and OPTIONS (infer 'all'), \
-                     with a column list (`dfmongo schema` prints one), or with on_error 'null' or 'skip'",
-                )
-            }
-            ErrorKind::Misfit => error.advise(
-                "Give the column a type that takes it, such as STRING, or set the option on_error to 'null' or 'skip'",
-            ),
-            _ => error,
+    /// Adds the way out to the error of a value that does not fit.
+    fn with_advice(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Misfit {
+            return error;
         }
+        if !self.columns.iter().any(|column| column.inferred) {
+            return error.advise(
+                "Give the column a type that takes it, such as STRING, or set the option on_error \
+                 to 'null' or 'skip'",
+            );
+        }
+        let advice = |column_list: &str| {
+            format!(
+                "The type was inferred. Declare the table with CREATE EXTERNAL TABLE and OPTIONS \
+                 (infer 'all'), with {column_list}, or with on_error 'null' or 'skip'"
+            )
+        };
+        error
+            .curable(Curable::Misfit(self.table.id))
+            .advise(advice("a column list (or TableBuilder::schema)"))
+            .on_command_line(advice("a column list (`dfmongo schema` prints one)"))
+    }
+}
+
+/// Collects the columns that expressions read, and rewrites the expressions in terms of those.
+struct ColumnPicker<'a> {
+    table_columns: &'a [Column],
+    picked: Vec<Column>,
+    /// Whether a member of a struct may be picked without its siblings.
+    picks_members: bool,
+}
+
+impl ColumnPicker<'_> {
+    fn rewrite(&mut self, expr: Arc<dyn PhysicalExpr>) -> DataFusionResult<Arc<dyn PhysicalExpr>> {
+        let rewritten = expr.transform_down(|node| {
+            let Some(column) = self.column_read_by(&node) else {
+                return Ok(Transformed::no(node));
+            };
+            let picked = Arc::new(self.pick(column));
+            Ok(Transformed::new(picked, true, TreeNodeRecursion::Jump))
+        })?;
+        Ok(rewritten.data)
+    }
+
+    /// The column or member that `node` stands for, if it is no more than that.
+    fn column_read_by(&self, node: &Arc<dyn PhysicalExpr>) -> Option<Column> {
+        if let Some(column) = node.downcast_ref::<ColumnExpr>() {
+            return self.table_columns.get(column.index()).cloned();
+        }
+        if self.picks_members && node.is::<ScalarFunctionExpr>() {
+            return column_of(&to_logical(node)?, self.table_columns);
+        }
+        None
+    }
+
+    /// Adds `column` unless it is there, and gives the expression that reads it.
+    fn pick(&mut self, column: Column) -> ColumnExpr {
+        let name = column.field.name();
+        // Names are much quicker to compare than whole columns.
+        let is_same = |known: &Column| known.field.name() == name && *known == column;
+        if let Some(index) = self.picked.iter().position(is_same) {
+            return ColumnExpr::new(name, index);
+        }
+        let expr = ColumnExpr::new(name, self.picked.len());
+        self.picked.push(column);
+        expr
     }
 }

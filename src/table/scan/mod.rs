@@ -1,15 +1,24 @@
 //! A scan of a table: what it asks its source for, and its execution.
+//!
+//! [`ScanExec`] is the plan's node. When it runs, a `Reader` opens the source, a `Fetcher` takes
+//! raw batches from it as memory allows, and a `Layout` decodes them on several threads. The
+//! `ScanStream` then enters each batch in the [`Ledger`], and delivers its rows.
 
 mod ends;
 mod exec;
+mod explain;
+mod fetch;
 mod layout;
+mod metrics;
 mod misfits;
-mod run;
+mod reader;
+mod rejects;
+mod stream;
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use bson::{Bson, Document};
+use bson::Document;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -19,15 +28,21 @@ pub(crate) use self::exec::ScanExec;
 use self::layout::Layout;
 pub(crate) use self::misfits::Ledger;
 pub use self::misfits::MaxErrors;
+use crate::error::Result;
 use crate::files::Location;
 use crate::pushdown::{Target, projection};
 use crate::schema::infer::Profile;
 use crate::schema::{Column, OnError, Rules};
 use crate::source::server::Share;
 use crate::source::{Dataset, OpenDataset};
+use crate::statement::StatementContext;
 
-/// The server spends more on cutting fields out than on sending them, unless that spares a good part of the bytes.
+/// A scan that reads this share of the bytes, or more, fetches whole documents.
+///
+/// The server spends more on cutting fields out than on sending them, unless that spares a good
+/// part of the bytes.
 const WORTH_PROJECTING_SHARE: f64 = 0.8;
+/// From a source that is smaller than this, only the fields that are read are fetched.
 const ALWAYS_PROJECT_BELOW_BYTES: u64 = 16 << 20;
 
 /// What a table reads, and by which rules.
@@ -38,7 +53,9 @@ pub(crate) struct TableSpec {
     pub schema: SchemaRef,
     pub rules: Rules,
     pub max_errors: Option<MaxErrors>,
+    /// The folder for the documents that have a misfit.
     pub rejects: Option<Location>,
+    /// Whether the server may be asked to filter, project, limit and count.
     pub pushdown: bool,
     /// The documents that were looked at when the table was made.
     pub profile: Arc<Profile>,
@@ -46,24 +63,28 @@ pub(crate) struct TableSpec {
     pub id: u64,
 }
 
+/// What one plan wants from a table.
 #[derive(Clone)]
 pub(crate) struct Scan {
-    pub statement: Arc<crate::statement::StatementContext>,
+    pub statement: Arc<StatementContext>,
     pub table: Arc<TableSpec>,
     pub source: OpenDataset,
     /// The output, in terms of the table's columns.
     pub projection: ProjectionExprs,
-    /// The same conjunction twice: to translate, and to check each row with.
+    /// The conditions on the rows, from which the server's filter is made.
     pub filters: Vec<Expr>,
+    /// The same conditions as one predicate, with which the scan checks each row itself.
     pub recheck: Option<Arc<dyn PhysicalExpr>>,
     pub limit: Option<usize>,
     /// If there are any, only the rows at these ends of an order are needed.
     pub ends: Vec<End>,
-    /// Predicates on the output that are known only once the plan runs, and that it checks itself.
+    /// Predicates on the output that are known only once the plan runs, such as a join's keys.
+    /// The plan checks them itself, so they only spare documents.
     pub late_filters: Vec<Arc<dyn PhysicalExpr>>,
 }
 
 impl Scan {
+    /// What the translation of filters must know of the table and its collections.
     fn target(&self) -> Target<'_> {
         let target = Target::new(&self.table.columns, &self.table.rules);
         match self.source.collections() {
@@ -80,59 +101,85 @@ impl Scan {
         }
     }
 
+    fn layout(&self) -> Result<Layout> {
+        Layout::new(&self.table, &self.projection, self.recheck.as_ref())
+    }
+
+    fn reads_dump(&self) -> bool {
+        self.source.collections().is_empty()
+    }
+
+    /// This process's part of the scan, where a cluster has divided it.
     fn share(&self) -> Option<&Share> {
         self.source.collections().first()?.reading.share.as_ref()
     }
 
-    /// The share of the source's bytes that the layout reads.
-    fn share_read(&self, layout: &Layout) -> f64 {
+    /// Whether this process reads only one range of `_id`s.
+    fn reads_one_range(&self) -> bool {
+        self.share().is_some_and(|share| share.range.is_some())
+    }
+
+    /// The fraction of the source's bytes that the layout reads, going by the table's profile.
+    fn fraction_read(&self, layout: &Layout) -> f64 {
         let profile = &self.table.profile;
-        let Some(paths) = projection(&layout.columns).filter(|_| profile.present > 0) else {
+        let Some(paths) = projection(&layout.columns) else {
             return 1.0;
         };
-        let bytes = paths.iter().filter_map(|path| {
-            profile
-                .at(&path.0)
-                .map(|seen| seen.bytes + seen.present * (path.to_string().len() as u64 + 2))
-        });
-        (bytes.sum::<u64>() as f64 / profile.bytes as f64).min(1.0)
+        if profile.present == 0 {
+            return 1.0;
+        }
+        let mut bytes = 0;
+        for path in &paths {
+            if let Some(seen) = profile.at(&path.0) {
+                // Each value comes after a type tag, its name and a zero.
+                let key_bytes = path.to_string().len() as u64 + 2;
+                bytes += seen.bytes + seen.present * key_bytes;
+            }
+        }
+        (bytes as f64 / profile.bytes as f64).min(1.0)
     }
 
+    /// The projection to send to the server, or `None` to fetch whole documents.
     fn fields_to_fetch(&self, layout: &Layout) -> Option<Document> {
-        let small = self
-            .source
-            .bytes()
-            .is_none_or(|bytes| bytes < ALWAYS_PROJECT_BELOW_BYTES);
-        let useful = self.table.pushdown
-            && self.table.rejects.is_none()
-            && (small
-                || self.table.profile.present == 0
-                || self.share_read(layout) < WORTH_PROJECTING_SHARE);
-        Some(
-            projection(&layout.columns)
-                .filter(|_| useful)?
-                .iter()
-                .map(|path| (path.to_string(), Bson::Int32(1)))
-                .collect(),
-        )
+        // A rejected document is stored whole.
+        if !self.table.pushdown || self.table.rejects.is_some() {
+            return None;
+        }
+        let bytes = self.source.bytes();
+        let small = bytes.is_none_or(|bytes| bytes < ALWAYS_PROJECT_BELOW_BYTES);
+        let profiled = self.table.profile.present > 0;
+        if !small && profiled && self.fraction_read(layout) >= WORTH_PROJECTING_SHARE {
+            return None;
+        }
+        let mut fields = Document::new();
+        for path in projection(&layout.columns)? {
+            fields.insert(path.to_string(), 1);
+        }
+        Some(fields)
     }
 
-    /// The limit, where each document that the server sends is a row.
+    /// Whether the server may limit and count. It cannot know which documents would be skipped.
+    fn server_may_count(&self) -> bool {
+        self.table.pushdown && self.table.rules.on_error != OnError::Skip
+    }
+
+    /// The limit to send to the server. There is one only if each document that it sends is a row.
     fn server_limit(&self) -> Option<usize> {
-        self.limit.filter(|_| {
-            self.table.pushdown
-                && self.recheck.is_none()
-                && self.table.rules.on_error != OnError::Skip
-        })
+        if self.server_may_count() && self.recheck.is_none() {
+            self.limit
+        } else {
+            None
+        }
     }
 
-    /// Where only the number of rows is asked for: the documents that the server can count by itself.
+    /// A filter for the documents that are sure to be rows, if only the number of rows is wanted.
+    ///
+    /// The server counts those by itself, and sends only the others.
     fn countable(&self) -> Option<Document> {
-        let only_rows = self.projection.as_ref().is_empty()
-            && self.limit.is_none()
-            && !self.source.collections().is_empty()
-            && self.share().is_none_or(|share| share.range.is_none());
-        (only_rows && self.table.pushdown && self.table.rules.on_error != OnError::Skip)
-            .then(|| self.target().translate(&self.filters).sure())?
+        let only_counts = self.projection.as_ref().is_empty() && self.limit.is_none();
+        if !only_counts || self.reads_dump() || self.reads_one_range() || !self.server_may_count() {
+            return None;
+        }
+        self.target().translate(&self.filters).sure()
     }
 }
