@@ -1,10 +1,14 @@
-//! Before planning, turns a number with more digits than a double has into a cast of its text to DECIMAL.
+//! DataFusion reads a number with a fraction as a double, and drops the digits that do not fit.
+//!
+//! So `SELECT 9999999.4999999999` gives 9999999.5. No rule can mend that, since the digits are gone
+//! once there is a plan. This patch works on the syntax tree instead, where it turns such a *long
+//! number* into a cast of its text: `CAST('9999999.4999999999' AS DECIMAL(17,10))`.
 
 use std::ops::ControlFlow;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::common::ScalarValue;
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem,
     SetExpr, VisitMut, VisitorMut,
@@ -13,169 +17,84 @@ use datafusion::sql::sqlparser::ast::{
 use crate::raw::decimal::Decimal;
 
 /// The functions whose result is one of their arguments.
-pub(crate) const CHOOSING_FUNCTIONS: [&str; 6] =
+pub(super) const CHOOSING_FUNCTIONS: [&str; 6] =
     ["coalesce", "nvl", "ifnull", "nullif", "greatest", "least"];
 
-/// The precision and scale that hold a number as it is written.
-pub(crate) fn decimal_type(decimal: Decimal) -> Option<(u8, i8)> {
-    let digits = (decimal.whole_digits() + decimal.scale()).max(1);
-    (digits <= 38).then_some((digits as u8, decimal.scale() as i8))
+/// The parameters of a DECIMAL.
+#[derive(Clone, Copy)]
+pub(super) struct DecimalType {
+    pub precision: u8,
+    pub scale: i8,
 }
 
+impl DecimalType {
+    /// The type that holds `decimal` as it is written, if 38 digits are enough.
+    pub fn of(decimal: Decimal) -> Option<Self> {
+        let digits = (decimal.whole_digits() + decimal.scale()).max(1);
+        if digits > u32::from(DECIMAL128_MAX_PRECISION) {
+            return None;
+        }
+        Some(Self {
+            precision: digits as u8,
+            scale: decimal.scale() as i8,
+        })
+    }
+
+    /// The type for the digits of `decimal` that come before its point, up to 38 of them.
+    pub fn whole(decimal: Decimal) -> Self {
+        let most = u32::from(DECIMAL128_MAX_PRECISION);
+        Self {
+            precision: decimal.whole_digits().clamp(1, most) as u8,
+            scale: 0,
+        }
+    }
+}
+
+/// Whether `text` is a number that a DECIMAL holds and a double does not.
 pub(crate) fn loses_digits(text: &str) -> bool {
-    let Some((written, (_, scale))) = parse(text) else {
+    let Some(written) = Decimal::parse(text.as_bytes()) else {
         return false;
     };
-    Decimal::from_f64(written.to_f64()).and_then(|read| read.exact(scale)) != written.exact(scale)
+    let Some(DecimalType { scale, .. }) = DecimalType::of(written) else {
+        return false;
+    };
+    let read_back = Decimal::from_f64(written.to_f64()).and_then(|read| read.exact(scale));
+    read_back != written.exact(scale)
 }
 
-fn parse(text: &str) -> Option<(Decimal, (u8, i8))> {
-    Decimal::parse(text.as_bytes()).and_then(|decimal| Some((decimal, decimal_type(decimal)?)))
-}
-
+/// Makes the long numbers of a statement exact, where they are compared, cast or returned.
+///
+/// Those in arithmetic stay doubles.
 pub(crate) fn keep_digits(statement: &mut Statement) {
-    let _ = match statement {
-        Statement::Statement(statement) => statement.visit(&mut LongNumbers),
-        Statement::CopyTo(CopyToStatement {
-            source: CopyToSource::Query(query),
-            ..
-        }) => query.visit(&mut LongNumbers),
-        Statement::Explain(explain) => return keep_digits(&mut explain.statement),
-        _ => return,
-    };
+    match statement {
+        Statement::Statement(statement) => {
+            let _ = statement.visit(&mut LongNumbers);
+        }
+        Statement::CopyTo(copy) => {
+            if let CopyToSource::Query(query) = &mut copy.source {
+                let _ = query.visit(&mut LongNumbers);
+            }
+        }
+        Statement::Explain(explain) => keep_digits(&mut explain.statement),
+        _ => {}
+    }
 }
 
-/// Makes every number that these result columns may give exact, long or not: as a double it would be rounded to fit.
+/// Makes every number exact, long or not, in the result columns whose positions are `wanted`.
+///
+/// This is for columns that are inserted into a DECIMAL, where a double would be rounded to fit.
 pub(crate) fn keep_all_digits(query: &mut ast::Query, wanted: impl Fn(usize) -> bool) {
-    for (_, column) in result_columns(&mut query.body)
-        .into_iter()
-        .enumerate()
-        .filter(|(position, _)| wanted(*position))
-    {
-        column
-            .into_iter()
-            .flat_map(fractions_in)
-            .for_each(make_decimal);
-    }
-}
-
-/// The expressions of each result column, across the rows of VALUES and the sides of a UNION, up to any `*`.
-fn result_columns(body: &mut SetExpr) -> Vec<Vec<&mut Expr>> {
-    let (mut columns, mut pending) = (Vec::<Vec<_>>::new(), vec![body]);
-    while let Some(body) = pending.pop() {
-        let mut rows: Vec<Vec<_>> = Vec::new();
-        match body {
-            SetExpr::Values(values) => {
-                rows.extend(values.rows.iter_mut().map(|row| row.iter_mut().collect()))
-            }
-            SetExpr::Select(select) => {
-                let exprs = select.projection.iter_mut().map_while(|item| match item {
-                    SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
-                        Some(expr)
-                    }
-                    _ => None,
-                });
-                rows.push(exprs.collect());
-            }
-            SetExpr::Query(query) => pending.push(&mut query.body),
-            SetExpr::SetOperation { left, right, .. } => {
-                pending.extend([&mut **left, &mut **right])
-            }
-            _ => {}
+    for (position, column) in result_columns(&mut query.body).into_iter().enumerate() {
+        if !wanted(position) {
+            continue;
         }
-        for row in rows {
-            columns.resize_with(columns.len().max(row.len()), Vec::new);
-            columns
-                .iter_mut()
-                .zip(row)
-                .for_each(|(column, expr)| column.push(expr));
+        for number in column.into_iter().flat_map(doubles_in) {
+            make_decimal(number);
         }
     }
-    columns
 }
 
-fn number_in(expr: &Expr) -> Option<&str> {
-    if let Expr::Value(ast::ValueWithSpan {
-        value: ast::Value::Number(text, _),
-        ..
-    }) = expr
-    {
-        Some(text)
-    } else {
-        None
-    }
-}
-
-/// The literals that `expr` may turn out to be, apart from those that are read as integers.
-fn fractions_in(expr: &mut Expr) -> Vec<&mut Expr> {
-    if number_in(expr).is_some_and(|text| text.parse::<u64>().is_err()) {
-        return vec![expr];
-    }
-    match expr {
-        Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } => fractions_in(inner),
-        Expr::Case {
-            conditions,
-            else_result,
-            ..
-        } => conditions
-            .iter_mut()
-            .map(|when| &mut when.result)
-            .chain(else_result.as_deref_mut())
-            .flat_map(fractions_in)
-            .collect(),
-        Expr::Function(ast::Function {
-            name,
-            args: FunctionArguments::List(list),
-            ..
-        }) if CHOOSING_FUNCTIONS.contains(&name.to_string().to_lowercase().as_str()) => {
-            let arguments = list.args.iter_mut().filter_map(|argument| {
-                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument {
-                    Some(expr)
-                } else {
-                    None
-                }
-            });
-            arguments.flat_map(fractions_in).collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
-fn make_decimal(number: &mut Expr) {
-    let Some((decimal, (precision, scale))) = number_in(number).and_then(parse) else {
-        return;
-    };
-    let Ok(plain) =
-        ScalarValue::Decimal128(decimal.exact(scale), precision, scale).cast_to(&DataType::Utf8)
-    else {
-        return;
-    };
-    *number = Expr::Cast {
-        kind: ast::CastKind::Cast,
-        expr: Box::new(Expr::value(ast::Value::SingleQuotedString(
-            plain.to_string(),
-        ))),
-        data_type: ast::DataType::Decimal(ast::ExactNumberInfo::PrecisionAndScale(
-            precision.into(),
-            scale.into(),
-        )),
-        array: false,
-        format: None,
-    };
-}
-
-/// If one of the numbers needs it, all become decimals, since a double among them would turn the others back.
-fn make_exact<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>) {
-    let numbers: Vec<_> = exprs.into_iter().flat_map(fractions_in).collect();
-    if numbers
-        .iter()
-        .filter_map(|number| number_in(number))
-        .any(loses_digits)
-    {
-        numbers.into_iter().for_each(make_decimal);
-    }
-}
-
+/// Finds the groups of expressions that will be given one type, and makes each exact.
 struct LongNumbers;
 
 impl VisitorMut for LongNumbers {
@@ -190,12 +109,8 @@ impl VisitorMut for LongNumbers {
                 right,
             }
             | Expr::IsDistinctFrom(left, right)
-            | Expr::IsNotDistinctFrom(left, right)
-            | Expr::Between {
-                low: left,
-                high: right,
-                ..
-            } => make_exact([&mut **left, &mut **right]),
+            | Expr::IsNotDistinctFrom(left, right) => make_exact([&mut **left, &mut **right]),
+            Expr::Between { low, high, .. } => make_exact([&mut **low, &mut **high]),
             Expr::InList { list, .. } => make_exact(list),
             Expr::Cast {
                 expr,
@@ -213,18 +128,208 @@ impl VisitorMut for LongNumbers {
     }
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
-        result_columns(&mut query.body)
-            .into_iter()
-            .for_each(make_exact);
+        for column in result_columns(&mut query.body) {
+            make_exact(column);
+        }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<()> {
         if let ast::Statement::Execute { parameters, .. } = statement {
-            parameters
-                .iter_mut()
-                .for_each(|parameter| make_exact([parameter]));
+            for parameter in parameters {
+                make_exact([parameter]);
+            }
         }
         ControlFlow::Continue(())
+    }
+}
+
+/// Makes the numbers of a group decimals, if one of them is long.
+///
+/// All must change, since one double among them would turn the others back into doubles.
+fn make_exact<'a>(group: impl IntoIterator<Item = &'a mut Expr>) {
+    let numbers: Vec<_> = group.into_iter().flat_map(doubles_in).collect();
+    let any_is_long = numbers
+        .iter()
+        .any(|number| number_text(number).is_some_and(loses_digits));
+    if any_is_long {
+        numbers.into_iter().for_each(make_decimal);
+    }
+}
+
+/// Replaces a number with a cast of its text to DECIMAL. One that no DECIMAL holds is left alone.
+fn make_decimal(number: &mut Expr) {
+    if let Some(cast) = number_text(number).and_then(decimal_cast) {
+        *number = cast;
+    }
+}
+
+fn decimal_cast(text: &str) -> Option<Expr> {
+    let decimal = Decimal::parse(text.as_bytes())?;
+    let DecimalType { precision, scale } = DecimalType::of(decimal)?;
+    // The number is written out again, without any exponent.
+    let value = ScalarValue::Decimal128(decimal.exact(scale), precision, scale);
+    let plain = value.cast_to(&DataType::Utf8).ok()?.to_string();
+    let digits = ast::ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into());
+    Some(Expr::Cast {
+        kind: ast::CastKind::Cast,
+        expr: Box::new(Expr::value(ast::Value::SingleQuotedString(plain))),
+        data_type: ast::DataType::Decimal(digits),
+        array: false,
+        format: None,
+    })
+}
+
+/// The expressions of each result column, across the rows of VALUES and the sides of a UNION.
+fn result_columns(body: &mut SetExpr) -> Vec<Vec<&mut Expr>> {
+    let mut columns = Vec::new();
+    let mut pending = vec![body];
+    while let Some(body) = pending.pop() {
+        match body {
+            SetExpr::Values(values) => {
+                for row in &mut values.rows {
+                    add_row(&mut columns, row.iter_mut());
+                }
+            }
+            SetExpr::Select(select) => {
+                // After a `*`, the positions of the columns are not known.
+                let row = select.projection.iter_mut().map_while(selected_expr);
+                add_row(&mut columns, row);
+            }
+            SetExpr::Query(query) => pending.push(&mut query.body),
+            SetExpr::SetOperation { left, right, .. } => {
+                pending.push(left);
+                pending.push(right);
+            }
+            _ => {}
+        }
+    }
+    columns
+}
+
+fn add_row<'a>(columns: &mut Vec<Vec<&'a mut Expr>>, row: impl Iterator<Item = &'a mut Expr>) {
+    for (position, expr) in row.enumerate() {
+        match columns.get_mut(position) {
+            Some(column) => column.push(expr),
+            None => columns.push(vec![expr]),
+        }
+    }
+}
+
+fn selected_expr(item: &mut SelectItem) -> Option<&mut Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
+/// The literals that `expr` may turn out to be, of those that DataFusion does not read as integers.
+fn doubles_in(expr: &mut Expr) -> Vec<&mut Expr> {
+    if number_text(expr).is_some_and(|text| text.parse::<u64>().is_err()) {
+        return vec![expr];
+    }
+    match expr {
+        Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } => doubles_in(inner),
+        Expr::Case {
+            conditions,
+            else_result,
+            ..
+        } => conditions
+            .iter_mut()
+            .map(|when| &mut when.result)
+            .chain(else_result.as_deref_mut())
+            .flat_map(doubles_in)
+            .collect(),
+        Expr::Function(ast::Function {
+            name,
+            args: FunctionArguments::List(list),
+            ..
+        }) if CHOOSING_FUNCTIONS.contains(&name.to_string().to_lowercase().as_str()) => list
+            .args
+            .iter_mut()
+            .filter_map(unnamed_argument)
+            .flat_map(doubles_in)
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn unnamed_argument(argument: &mut FunctionArg) -> Option<&mut Expr> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    }
+}
+
+/// The text of `expr`, if it is a literal number.
+fn number_text(expr: &Expr) -> Option<&str> {
+    let Expr::Value(literal) = expr else {
+        return None;
+    };
+    match &literal.value {
+        ast::Value::Number(text, _) => Some(text),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::sql::parser::DFParser;
+
+    use super::*;
+    use crate::compat::testing::{MENDED, rows, stock};
+
+    fn rewritten(sql: &str) -> String {
+        let mut statement = DFParser::parse_sql(sql).unwrap().pop_front().unwrap();
+        keep_digits(&mut statement);
+        statement.to_string()
+    }
+
+    #[tokio::test]
+    async fn a_long_number_keeps_its_digits() {
+        let sql = "SELECT 9999999.4999999999";
+        assert_eq!(rows(&stock(), sql).await, "9999999.5", "{MENDED}");
+        assert_eq!(rows(&stock(), &rewritten(sql)).await, "9999999.4999999999");
+    }
+
+    #[test]
+    fn a_number_is_long_if_only_a_decimal_holds_it() {
+        let cases = [
+            ("0.1", false),
+            ("1.50000000000000000000", false),
+            ("9999999.4999999999", true),
+            ("9007199254740993", true),
+            ("1e300", false),
+            ("text", false),
+        ];
+        for (text, long) in cases {
+            assert_eq!(loses_digits(text), long, "{text}");
+        }
+    }
+
+    /// In these cases, `LONG` is a long number, and `EXACT` and `HALF` are casts to DECIMAL.
+    #[test]
+    fn a_long_number_takes_its_group_with_it() {
+        let expand = |sql: &str| {
+            sql.replace("LONG", "9999999.4999999999")
+                .replace("EXACT", "CAST('9999999.4999999999' AS DECIMAL(17,10))")
+                .replace("HALF", "CAST('0.5' AS DECIMAL(1,1))")
+        };
+        let cases = [
+            ("SELECT LONG, 0.5", "SELECT EXACT, 0.5"),
+            ("SELECT LONG * 2", "SELECT LONG * 2"),
+            ("SELECT a > -LONG", "SELECT a > -EXACT"),
+            ("SELECT a IN (LONG, 0.5, 1)", "SELECT a IN (EXACT, HALF, 1)"),
+            ("SELECT least(LONG, 0.5)", "SELECT least(EXACT, HALF)"),
+            ("VALUES (LONG), (0.5)", "VALUES (EXACT), (HALF)"),
+            (
+                "SELECT 0.5 UNION SELECT LONG",
+                "SELECT HALF UNION SELECT EXACT",
+            ),
+            ("EXECUTE p(LONG, 0.5)", "EXECUTE p(EXACT, 0.5)"),
+        ];
+        for (sql, expected) in cases {
+            assert_eq!(rewritten(&expand(sql)), expand(expected));
+        }
     }
 }

@@ -1,20 +1,21 @@
-//! Literals take the type of what they are compared with.
+//! Finds the operands that meet in an expression, for the patches that retype literals.
 //!
-//! DataFusion reads `9999999.4999999999` as a double and compares a DECIMAL with it as one. It compares a timestamp with
-//! text or a date in nanoseconds, which end in 2262, and with a date in UTC, whatever the column's zone.
+//! One operand is the *leader*, such as the column in `amount > 1.5`. The others are its
+//! *followers*, and each may be given a type that suits the leader's.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{Between, Case, Expr, ExprSchemable, Operator};
 
-use super::digits::{CHOOSING_FUNCTIONS, decimal_type};
-use crate::raw::decimal::Decimal;
+use super::digits::CHOOSING_FUNCTIONS;
+use super::{decimal_literals, negative_zero, timestamp_literals};
 
-/// After planning, when types are known and before DataFusion coerces them.
+/// Applies [`decimal_literals`], [`timestamp_literals`] and [`negative_zero`].
+///
+/// It runs after planning, when types are known, and before DataFusion coerces them.
 #[derive(Debug)]
 pub(crate) struct Comparisons;
 
@@ -27,158 +28,130 @@ impl FunctionRewrite for Comparisons {
         &self,
         mut expr: Expr,
         schema: &DFSchema,
-        options: &ConfigOptions,
+        _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
-        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
         let changed = match &mut expr {
-            Expr::BinaryExpr(binary)
-                if matches!(
-                    binary.op,
-                    Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
-                ) =>
-            {
+            Expr::BinaryExpr(binary) if is_comparison(binary.op) => {
                 follow(&binary.left, [&mut *binary.right], schema)
                     || follow(&binary.right, [&mut *binary.left], schema)
             }
-            Expr::Between(between) => {
-                follow(
-                    &between.expr,
-                    [&mut *between.low, &mut *between.high],
-                    schema,
-                ) | follow(&between.low, [&mut *between.expr], schema)
+            Expr::Between(between) => follow_between(between, schema),
+            Expr::InList(in_list) => {
+                let retyped = follow(&in_list.expr, &mut in_list.list, schema);
+                let extended = negative_zero::add_to(in_list, schema);
+                retyped || extended
             }
+            Expr::Case(case) => follow_case(case, schema),
             Expr::ScalarFunction(call) if CHOOSING_FUNCTIONS.contains(&call.name()) => {
-                follow_any(call.args.iter_mut().collect(), schema)
+                follow_among(call.args.iter_mut().collect(), schema)
             }
-            Expr::Case(Case {
-                expr: None,
-                when_then_expr,
-                else_expr,
-            }) => follow_any(
-                when_then_expr
-                    .iter_mut()
-                    .map(|(_, then)| then)
-                    .chain(else_expr)
-                    .map(|result| &mut **result)
-                    .collect(),
-                schema,
-            ),
-            Expr::ScalarFunction(call)
-                if call.name() == "from_unixtime" && call.args.len() == 1 =>
-            {
-                call.args
-                    .extend(options.execution.time_zone.clone().map(lit));
-                true
-            }
-            Expr::InList(list) => {
-                follow(&list.expr, &mut list.list, schema) | add_negative_zero(list, schema)
-            }
-            Expr::Case(Case {
-                expr: Some(value),
-                when_then_expr,
-                ..
-            }) => follow(
-                value,
-                when_then_expr.iter_mut().map(|(when, _)| &mut **when),
-                schema,
-            ),
             _ => false,
         };
         Ok(Transformed::new_transformed(expr, changed))
     }
 }
 
+fn is_comparison(operator: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    matches!(
+        operator,
+        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+    )
+}
+
+/// The bounds follow the value. The value may be the literal, so it follows the lower bound too.
+fn follow_between(between: &mut Between, schema: &DFSchema) -> bool {
+    let bounds = [&mut *between.low, &mut *between.high];
+    let bounds_changed = follow(&between.expr, bounds, schema);
+    let value_changed = follow(&between.low, [&mut *between.expr], schema);
+    bounds_changed || value_changed
+}
+
+/// In `CASE x WHEN ...` the values follow `x`. In `CASE WHEN ...` the results follow each other.
+fn follow_case(case: &mut Case, schema: &DFSchema) -> bool {
+    let branches = case.when_then_expr.iter_mut();
+    if let Some(operand) = &case.expr {
+        return follow(operand, branches.map(|(when, _)| &mut **when), schema);
+    }
+    let results = branches.map(|(_, then)| &mut **then);
+    let results = results.chain(case.else_expr.as_deref_mut());
+    follow_among(results.collect(), schema)
+}
+
+/// Makes alternatives follow the first of them that is a timestamp or a decimal.
+fn follow_among(alternatives: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let leading_type = alternatives
+        .iter()
+        .filter_map(|alternative| alternative.get_type(schema).ok())
+        .find(|found| matches!(found, DataType::Timestamp(..) | DataType::Decimal128(..)));
+    match leading_type {
+        Some(leading_type) => retype_all(alternatives, &leading_type, schema),
+        None => false,
+    }
+}
+
+/// Retypes the followers to suit `leader`. Returns whether any changed.
 fn follow<'a>(
     leader: &Expr,
     followers: impl IntoIterator<Item = &'a mut Expr>,
     schema: &DFSchema,
 ) -> bool {
-    let Ok(data_type) = leader.get_type(schema) else {
-        return false;
-    };
-    followers
-        .into_iter()
-        .filter_map(|follower| {
-            adapted(follower, &data_type, schema).map(|adapted| *follower = adapted)
-        })
-        .count()
-        > 0
+    match leader.get_type(schema) {
+        Ok(leading_type) => retype_all(followers, &leading_type, schema),
+        Err(_) => false,
+    }
 }
 
-/// `=` holds -0.0 equal to 0.0, but `IN` compares their bits.
-fn add_negative_zero(list: &mut InList, schema: &DFSchema) -> bool {
-    let is_zero = |item: &Expr| {
-        item.as_literal()
-            .filter(|value| value.data_type().is_numeric())
-            .is_some_and(|value| {
-                value
-                    .cast_to(&DataType::Float64)
-                    .is_ok_and(|float| float == 0.0.into())
-            })
-    };
-    let needed = list
-        .expr
-        .get_type(schema)
-        .is_ok_and(|data_type| data_type.is_floating())
-        && list.list.iter().any(is_zero);
-    list.list.extend(needed.then(|| lit(-0.0)));
-    needed
+fn retype_all<'a>(
+    followers: impl IntoIterator<Item = &'a mut Expr>,
+    leading_type: &DataType,
+    schema: &DFSchema,
+) -> bool {
+    let mut changed = false;
+    for follower in followers {
+        if let Some(retyped) = retype(follower, leading_type, schema) {
+            *follower = retyped;
+            changed = true;
+        }
+    }
+    changed
 }
 
-/// For alternatives, of which the first timestamp or decimal leads.
-fn follow_any(alternatives: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let leads = |expr: &&&mut Expr| {
-        matches!(
-            expr.get_type(schema),
-            Ok(DataType::Timestamp(..) | DataType::Decimal128(..))
-        )
-    };
-    let leader = alternatives
-        .iter()
-        .find(leads)
-        .map(|leader| (**leader).clone());
-    leader.is_some_and(|leader| follow(&leader, alternatives, schema))
-}
-
-fn adapted(expr: &Expr, to: &DataType, schema: &DFSchema) -> Option<Expr> {
-    match (expr, to) {
-        (Expr::Negative(inner), _) => {
-            adapted(inner, to, schema).map(|inner| Expr::Negative(Box::new(inner)))
-        }
-        (Expr::Literal(ScalarValue::Float64(Some(double)), _), DataType::Decimal128(..)) => {
-            let decimal = Decimal::from_f64(*double)?;
-            let (precision, scale) = if double.fract() == 0.0 {
-                (38, 0)
-            } else {
-                decimal_type(decimal)?
-            };
-            Some(lit(ScalarValue::Decimal128(
-                Some(decimal.exact(scale)?),
-                precision.min((decimal.whole_digits() + scale as u32).clamp(1, 38) as u8),
-                scale,
-            )))
-        }
-        // A float column must not be cast to DECIMAL, which has no NaN.
-        (Expr::Cast(Cast { expr: text, field }), DataType::Float32 | DataType::Float64)
-            if field.data_type().is_decimal() =>
-        {
-            text.as_literal()?
-                .try_as_str()??
-                .parse::<f64>()
-                .ok()
-                .map(lit)
-        }
-        (Expr::Literal(text, _), DataType::Timestamp(TimeUnit::Millisecond, _))
-            if let Some(text) = text.try_as_str() =>
-        {
-            let fraction = text?.split_once('.').map_or(0, |(_, rest)| {
-                rest.bytes().take_while(u8::is_ascii_digit).count()
-            });
-            (fraction <= 3).then(|| cast(expr.clone(), to.clone()))
-        }
-        (_, DataType::Timestamp(..)) if expr.get_type(schema).ok()? == DataType::Date32 => {
-            Some(cast(expr.clone(), to.clone()))
-        }
+/// What `follower` should be when it meets a value of `leading_type`, or `None` if it is right.
+fn retype(follower: &Expr, leading_type: &DataType, schema: &DFSchema) -> Option<Expr> {
+    if let Expr::Negative(inner) = follower {
+        let inner = retype(inner, leading_type, schema)?;
+        return Some(Expr::Negative(Box::new(inner)));
+    }
+    match leading_type {
+        DataType::Decimal128(..) => decimal_literals::as_decimal(follower),
+        DataType::Float32 | DataType::Float64 => decimal_literals::as_double(follower),
+        DataType::Timestamp(..) => timestamp_literals::as_timestamp(follower, leading_type, schema),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::compat::testing::{MIDNIGHT, patched, rows};
+
+    #[tokio::test]
+    async fn a_literal_follows_wherever_operands_meet() {
+        let conditions = [
+            "t < '9999-01-01'",
+            "'9999-01-01' > t",
+            "t IS DISTINCT FROM '9999-01-01'",
+            "t BETWEEN '2023-02-02' AND '9999-01-01'",
+            "'9999-01-01' NOT BETWEEN t AND t",
+            "t IN ('2023-02-02', '9999-01-01')",
+            "CASE t WHEN '9999-01-01' THEN false ELSE true END",
+            "CASE WHEN t IS NULL THEN t ELSE '9999-01-01' END > t",
+            "greatest(t, '9999-01-01') > t",
+        ];
+        let context = patched();
+        for condition in conditions {
+            let sql = format!("SELECT {condition} FROM {MIDNIGHT}");
+            assert_eq!(rows(&context, &sql).await, "true", "{condition}");
+        }
     }
 }

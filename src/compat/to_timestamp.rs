@@ -1,4 +1,9 @@
-//! DataFusion's `to_timestamp` family, mended for a session that has a time zone.
+//! DataFusion's `to_timestamp` family has two faults in a session that has a time zone.
+//!
+//! - `to_timestamp(0)` reads its seconds as a time on the zone's clocks. In Shanghai it gives
+//!   midnight there, which is eight hours before the instant that was meant.
+//! - A column that is parsed with a format, as in `to_timestamp(text, '%Y-%m-%d %H')`, gives the
+//!   right instants without their zone. That is not the type that was promised, so the query fails.
 
 use std::sync::Arc;
 
@@ -15,25 +20,28 @@ use datafusion::logical_expr::{
 
 use crate::raw::time::Zone;
 
+/// One function of the family, with both faults mended.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ToTimestamp {
     inner: Arc<ScalarUDF>,
+    /// The zone of its results, and of text that names none.
     pub zone: Arc<str>,
 }
 
 impl ToTimestamp {
+    /// `to_timestamp`, and its four variants for a fixed unit.
     pub fn family(zone: &Zone) -> [Self; 5] {
         let mut options = ConfigOptions::default();
         options.execution.time_zone = Some(zone.name.to_string());
-        [
+        let constructors = [
             to_timestamp,
             to_timestamp_seconds,
             to_timestamp_millis,
             to_timestamp_micros,
             to_timestamp_nanos,
-        ]
-        .map(|make| Self {
-            inner: make(&options),
+        ];
+        constructors.map(|construct| Self {
+            inner: construct(&options),
             zone: zone.name.clone(),
         })
     }
@@ -57,22 +65,38 @@ impl ScalarUDFImpl for ToTimestamp {
     }
 
     fn invoke_with_args(&self, mut arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // Seconds since 1970 are an instant, but would be read as a time on the zone's clocks.
+        // Seconds since 1970 that already have a zone are left as the instant that they are.
         if let [seconds] = &mut arguments.args[..]
             && self.name() == "to_timestamp"
             && seconds.data_type().is_integer()
         {
-            *seconds = seconds.cast_to(
-                &DataType::Timestamp(TimeUnit::Second, Some(self.zone.clone())),
-                None,
-            )?;
+            let instant = DataType::Timestamp(TimeUnit::Second, Some(self.zone.clone()));
+            *seconds = seconds.cast_to(&instant, None)?;
         }
-        // A column that is parsed with a format gives the right instants, without their zone.
+        let instants = self.inner.inner().invoke_with_args(arguments)?;
+        // A cast by way of integers adds the zone and moves no instant.
         let promised = self.return_type(&[])?;
-        self.inner
-            .inner()
-            .invoke_with_args(arguments)?
+        instants
             .cast_to(&DataType::Int64, None)?
             .cast_to(&promised, None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::compat::testing::{Wrong, assert_patched};
+
+    #[tokio::test]
+    async fn seconds_are_an_instant() {
+        let wrong = Wrong::Rows("1970-01-01T00:00:00+08:00");
+        assert_patched("SELECT to_timestamp(0)", wrong, "1970-01-01T08:00:00+08:00").await;
+    }
+
+    #[tokio::test]
+    async fn a_column_that_is_parsed_with_a_format_has_the_zone() {
+        let sql = "SELECT to_timestamp(text, '%d/%m/%Y %H:%M') \
+                   FROM (VALUES ('02/02/2023 09:30')) t(text)";
+        let wrong = Wrong::Error("Timestamp(ns)");
+        assert_patched(sql, wrong, "2023-02-02T09:30:00+08:00").await;
     }
 }
