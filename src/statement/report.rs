@@ -1,7 +1,9 @@
 //! What a statement has read and written.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::mem;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 /// The counts of one statement.
@@ -12,7 +14,9 @@ pub struct Report {
     pub documents_read: u64,
     /// Their size as BSON.
     pub bytes_read: u64,
-    /// About how many documents will be read in all, where every scan reads a whole source of known size.
+    /// About how many documents will be read in all.
+    ///
+    /// It is known only if every scan reads the whole of a source whose size is known.
     #[serde(skip)]
     pub documents_expected: Option<u64>,
     /// Documents that `on_error 'skip'` left out.
@@ -35,47 +39,44 @@ pub struct Report {
     pub written: Option<Written>,
     /// Things that the user should know, such as that the statement was run again.
     pub notices: Vec<String>,
+    /// How many scans have added their estimate to `documents_expected`.
     #[serde(skip)]
     pub(crate) scans: u64,
 }
 
 impl Report {
-    /// A sentence each for the documents that were skipped and the values that were read as NULL, if any were.
+    /// A sentence for the documents that were skipped, and one for the values that were read as
+    /// NULL, where there were any.
     pub fn warnings(&self) -> Vec<String> {
-        let misfits = [
-            (self.documents_skipped, "document", "skipped"),
-            (self.values_nulled, "value", "read as NULL"),
-        ];
-        let first = self
-            .first_misfit
-            .as_ref()
-            .map(|first| format!("; the first is in {first}"))
-            .unwrap_or_default();
-        let warning = |(number, noun, fate)| {
-            format!("{} that did not fit {fate}{first}", count(number, noun))
+        let first = match &self.first_misfit {
+            Some(misfit) => format!("; the first is in {misfit}"),
+            None => String::new(),
         };
-        misfits
-            .into_iter()
-            .filter(|(number, ..)| *number > 0)
-            .map(warning)
-            .collect()
+        let mut warnings = Vec::new();
+        if self.documents_skipped > 0 {
+            let documents = count(self.documents_skipped, "document");
+            warnings.push(format!("{documents} that did not fit skipped{first}"));
+        }
+        if self.values_nulled > 0 {
+            let values = count(self.values_nulled, "value");
+            warnings.push(format!("{values} that did not fit read as NULL{first}"));
+        }
+        warnings
     }
 }
 
-/// Such as "1,024 rows".
+/// A number and its noun as a message shows them, such as "1 row" or "1,024 rows".
 pub(crate) fn count(number: u64, noun: &str) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .map(String::from_utf8_lossy)
-        .collect();
-    format!(
-        "{} {noun}{}",
-        groups.join(","),
-        if number == 1 { "" } else { "s" }
-    )
+    let mut grouped = String::new();
+    for (position, digit) in digits.char_indices() {
+        if position > 0 && (digits.len() - position).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{grouped} {noun}{plural}")
 }
 
 /// The result of an `INSERT` or `COPY`.
@@ -108,49 +109,112 @@ pub struct WrittenPartition {
     pub new_rows: u64,
 }
 
-/// The report of a statement, which can be read while it runs.
+/// The report of a statement, which can be read while it runs. Clones share one report.
 #[derive(Clone, Debug, Default)]
 pub struct Progress(Arc<Mutex<Report>>);
 
 impl Progress {
     /// The counts so far.
     pub fn report(&self) -> Report {
-        self.update(|report| report.clone())
+        self.0.lock().clone()
     }
 
+    /// Calls `change` with the report locked, so `change` must not use this `Progress` itself.
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        change(&mut self.0.lock())
     }
 
+    /// Adds something for the user to know, unless the same has been said.
     pub(crate) fn notice(&self, notice: String) {
-        self.update(|report| {
-            if !report.notices.contains(&notice) {
-                report.notices.push(notice);
-            }
-        });
+        let mut report = self.0.lock();
+        if !report.notices.contains(&notice) {
+            report.notices.push(notice);
+        }
     }
 
+    /// Adds how many documents one scan expects to read. One `None` makes the total unknown.
     pub(crate) fn expect_documents(&self, documents: Option<u64>) {
-        self.update(|report| {
-            let so_far = if report.scans == 0 {
-                Some(report.documents_read)
-            } else {
-                report.documents_expected
-            };
-            report.documents_expected = so_far
-                .zip(documents)
-                .map(|(so_far, documents)| so_far + documents);
-            report.scans += 1;
-        });
+        let mut report = self.0.lock();
+        let so_far = if report.scans == 0 {
+            Some(report.documents_read)
+        } else {
+            report.documents_expected
+        };
+        report.documents_expected = match (so_far, documents) {
+            (Some(so_far), Some(documents)) => Some(so_far + documents),
+            _ => None,
+        };
+        report.scans += 1;
     }
 
-    /// Forgets the counts of an attempt that is about to be repeated.
+    /// Forgets the counts of an attempt that is about to be repeated. Its notices stay.
     pub(crate) fn restart(&self) {
-        self.update(|report| {
-            *report = Report {
-                notices: std::mem::take(&mut report.notices),
-                ..Report::default()
+        let mut report = self.0.lock();
+        *report = Report {
+            notices: mem::take(&mut report.notices),
+            ..Report::default()
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_have_commas_and_plurals() {
+        for (number, text) in [
+            (0, "0 rows"),
+            (1, "1 row"),
+            (999, "999 rows"),
+            (1000, "1,000 rows"),
+            (12_345_678, "12,345,678 rows"),
+        ] {
+            assert_eq!(count(number, "row"), text);
+        }
+    }
+
+    #[test]
+    fn each_kind_of_misfit_has_a_warning() {
+        let report = Report {
+            documents_skipped: 2,
+            values_nulled: 1,
+            first_misfit: Some("_id 7".to_owned()),
+            ..Report::default()
+        };
+        assert_eq!(
+            report.warnings(),
+            [
+                "2 documents that did not fit skipped; the first is in _id 7",
+                "1 value that did not fit read as NULL; the first is in _id 7",
+            ]
+        );
+        assert!(Report::default().warnings().is_empty());
+    }
+
+    #[test]
+    fn the_total_is_known_only_if_every_scan_knows_its_size() {
+        for (scans, total) in [
+            ([Some(3), Some(4)], Some(7)),
+            ([Some(3), None], None),
+            ([None, Some(4)], None),
+        ] {
+            let progress = Progress::default();
+            for documents in scans {
+                progress.expect_documents(documents);
             }
-        });
+            assert_eq!(progress.report().documents_expected, total);
+        }
+    }
+
+    #[test]
+    fn a_restart_keeps_only_the_notices() {
+        let progress = Progress::default();
+        progress.update(|report| report.documents_read = 5);
+        progress.notice("run again".to_owned());
+        progress.restart();
+        progress.notice("run again".to_owned());
+        assert_eq!(progress.report().documents_read, 0);
+        assert_eq!(progress.report().notices, ["run again"]);
     }
 }
