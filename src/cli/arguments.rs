@@ -1,23 +1,28 @@
-//! The command line.
+//! The command line. The doc comments of commands and arguments are the text of `--help`.
 
+use std::collections::BTreeMap;
+use std::env;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, value_parser};
+use sysinfo::{MemoryRefreshKind, System};
 
 use super::output::Format;
-use crate::{Session, SessionBuilder, WriteMode, parse_size};
+use crate::error::{Error, Result};
+use crate::{Replication, Session, SessionBuilder, WriteMode, parse_size};
 
 /// The share of the machine's or container's memory that sorts and joins may use by default.
 const MEMORY_SHARE: f64 = 0.5;
+
+/// The environment variable that holds the default SOURCE.
 const URI_VARIABLE: &str = "MONGODB_URI";
+
+const EXAMPLE: &str = "Example:\n  \
+    dfmongo mongodb://127.0.0.1/shop -c \"SELECT status, count(*) FROM orders GROUP BY status\"";
 
 /// SQL over MongoDB. With no -c or -f it opens a shell, or reads SQL from standard input.
 #[derive(Parser)]
-#[command(
-    name = "dfmongo",
-    version,
-    after_help = "Example:\n  dfmongo mongodb://127.0.0.1/shop -c \"SELECT status, count(*) FROM orders GROUP BY status\""
-)]
+#[command(name = "dfmongo", version, after_help = EXAMPLE)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -30,7 +35,8 @@ pub(super) struct Arguments {
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct SqlArguments {
-    /// A MongoDB URI or a mongodump folder, whose collections are the tables [default: $MONGODB_URI]
+    /// A MongoDB URI or a mongodump folder, whose collections are the tables
+    /// [default: $MONGODB_URI]
     #[arg(value_name = "SOURCE")]
     pub(super) main_source: Option<String>,
 
@@ -39,8 +45,13 @@ pub struct SqlArguments {
 
     #[command(flatten)]
     pub(super) settings: Settings,
+
+    /// Log what is done to standard error; give it twice for more detail
+    #[arg(short, long, action = ArgAction::Count, global = true, display_order = 100)]
+    pub(super) verbose: u8,
 }
 
+// The options that scripts and jobs share. Clap would take a doc comment for a command's help.
 #[derive(Args)]
 pub(super) struct Settings {
     /// How to print query results; arrow is an IPC stream
@@ -60,7 +71,7 @@ pub(super) struct Settings {
     pub timezone: Option<String>,
 
     /// Sorts and joins spill to disk past this, such as 2GB [default: half of the memory]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<u64>,
 
     /// Write each statement's counts to this file, as JSON
@@ -72,16 +83,7 @@ pub(super) struct Settings {
 pub(super) enum Command {
     /// Print a collection's inferred table, as DDL to edit and run
     #[command(allow_missing_positional = true)]
-    Schema {
-        /// A MongoDB URI or a mongodump folder [default: $MONGODB_URI]
-        #[arg(value_name = "SOURCE")]
-        main_source: Option<String>,
-        /// A collection, database.collection, or the path of a dump
-        collection: String,
-        /// The zone of timestamps and dates [default: UTC]
-        #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
-        timezone: Option<String>,
-    },
+    Schema(SchemaArguments),
     /// Run an Addax, DataX, DataWorks or CDAP job that reads MongoDB
     Run(RunArguments),
     /// Copy collections to another MongoDB, then follow their changes
@@ -90,6 +92,20 @@ pub(super) enum Command {
     Verify(Sides),
     /// Print a completion script for your shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(super) struct SchemaArguments {
+    /// A MongoDB URI or a mongodump folder [default: $MONGODB_URI]
+    #[arg(value_name = "SOURCE")]
+    pub main_source: Option<String>,
+
+    /// A collection, database.collection, or the path of a dump
+    pub collection: String,
+
+    /// The zone of timestamps and dates [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    pub timezone: Option<String>,
 }
 
 #[derive(Args)]
@@ -117,6 +133,7 @@ pub(super) struct RunArguments {
     pub settings: Settings,
 }
 
+// The two databases of `replicate` and `verify`, and which of their collections are meant.
 #[derive(Args)]
 pub(super) struct Sides {
     /// A MongoDB URI or env:VAR, with a database, or with none for all user databases
@@ -124,7 +141,8 @@ pub(super) struct Sides {
     /// The same for the target; the database may have another name
     pub target: String,
 
-    /// Only these collections; * stands for any text. With no database in the URIs, write DATABASE.COLLECTION
+    /// Only these collections; * stands for any text. With no database in the URIs, write
+    /// DATABASE.COLLECTION
     #[arg(
         long,
         value_name = "PATTERN",
@@ -160,16 +178,21 @@ pub(super) struct ReplicateArguments {
     pub allow_copy_only: bool,
 
     /// How many ranges to copy at once
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u8).range(1..=64))]
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = value_parser!(u8).range(1..=64))]
     pub parallelism: u8,
 }
 
+/// The value of one `-c` or `-f`.
+#[derive(Debug, PartialEq)]
 pub(super) enum Script {
     Text(String),
     File(PathBuf),
 }
 
-/// `-c` and `-f`, in the order given.
+/// Every `-c` and `-f`, in the order given.
+///
+/// Clap's derive would put them in two lists, and lose the order between the two.
 pub(super) struct Scripts(pub Vec<Script>);
 
 impl Args for Scripts {
@@ -178,18 +201,17 @@ impl Args for Scripts {
             .short('c')
             .long("command")
             .value_name("SQL")
-            .allow_hyphen_values(true);
+            .allow_hyphen_values(true)
+            .action(ArgAction::Append)
+            .help("Run these statements");
         let file = Arg::new("file")
             .short('f')
             .long("file")
             .value_name("FILE")
-            .value_parser(value_parser!(PathBuf));
-        command
-            .arg(text.action(ArgAction::Append).help("Run these statements"))
-            .arg(
-                file.action(ArgAction::Append)
-                    .help("Run the statements in this file, or in standard input for -"),
-            )
+            .value_parser(value_parser!(PathBuf))
+            .action(ArgAction::Append)
+            .help("Run the statements in this file, or in standard input for -");
+        command.arg(text).arg(file)
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -199,53 +221,53 @@ impl Args for Scripts {
 
 impl FromArgMatches for Scripts {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let places = |name| matches.indices_of(name).into_iter().flatten();
-        let texts = places("sql").zip(
-            matches
-                .get_many("sql")
-                .into_iter()
-                .flatten()
-                .cloned()
-                .map(Script::Text),
-        );
-        let files = places("file").zip(
-            matches
-                .get_many("file")
-                .into_iter()
-                .flatten()
-                .cloned()
-                .map(Script::File),
-        );
-        let mut scripts: Vec<_> = texts.chain(files).collect();
-        scripts.sort_by_key(|(place, _)| *place);
-        Ok(Self(
-            scripts.into_iter().map(|(_, script)| script).collect(),
-        ))
+        let mut by_position = BTreeMap::new();
+        for (position, text) in positioned_values(matches, "sql") {
+            by_position.insert(position, Script::Text(text));
+        }
+        for (position, path) in positioned_values(matches, "file") {
+            by_position.insert(position, Script::File(path));
+        }
+        Ok(Self(by_position.into_values().collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|scripts| *self = scripts)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
+}
+
+/// The values of one option, each with its position on the command line.
+fn positioned_values<T>(matches: &ArgMatches, id: &str) -> Vec<(usize, T)>
+where
+    T: Clone + Send + Sync + 'static,
+{
+    let positions = matches.indices_of(id).into_iter().flatten();
+    let values = matches.get_many::<T>(id).into_iter().flatten();
+    positions.zip(values.cloned()).collect()
 }
 
 /// Reads `NAME=VALUE`, as a clap value parser.
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("expected NAME=VALUE")
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("expected NAME=VALUE"),
+    }
+}
+
+/// Reads a size such as `2GB`, as a clap value parser.
+fn size(text: &str) -> Result<u64> {
+    parse_size(text).map_err(Error::for_command_line)
 }
 
 impl Settings {
-    pub fn session(&self, main_source: Option<&String>) -> SessionBuilder {
+    /// A session with these settings. With no `main_source` it takes any `$MONGODB_URI`.
+    pub fn session(&self, main_source: Option<&str>) -> SessionBuilder {
         let mut builder = Session::builder();
-        let from_environment = || {
-            std::env::var_os(URI_VARIABLE)
-                .filter(|uri| !uri.is_empty())
-                .map(|_| format!("env:{URI_VARIABLE}"))
-        };
-        if let Some(source) = main_source.cloned().or_else(from_environment) {
+        if let Some(source) = main_source {
             builder = builder.source(source);
+        } else if env::var_os(URI_VARIABLE).is_some_and(|uri| !uri.is_empty()) {
+            builder = builder.source(format!("env:{URI_VARIABLE}"));
         }
         if let Some(zone) = &self.timezone {
             builder = builder.timezone(zone);
@@ -253,21 +275,74 @@ impl Settings {
         if let Some(bytes) = self.memory_limit.or_else(default_memory_limit) {
             builder = builder.memory_limit(bytes as usize);
         }
-        builder = self.source.iter().fold(builder, |builder, (name, source)| {
-            builder.named_source(name, source)
-        });
-        self.param
-            .iter()
-            .fold(builder, |builder, (name, value)| builder.param(name, value))
+        for (name, source) in &self.source {
+            builder = builder.named_source(name, source);
+        }
+        for (name, value) in &self.param {
+            builder = builder.param(name, value);
+        }
+        builder
     }
 }
 
-/// Half of the container's or machine's memory.
+impl Sides {
+    /// A replication of the chosen collections, with its other settings at their defaults.
+    pub fn into_replication(self) -> Result<Replication> {
+        let mut replication = Replication::new(&self.source, &self.target)?;
+        for pattern in self.include {
+            replication = replication.include(pattern);
+        }
+        for pattern in self.exclude {
+            replication = replication.exclude(pattern);
+        }
+        Ok(replication)
+    }
+}
+
+/// Half of the container's or machine's memory, if its size can be found.
 pub fn default_memory_limit() -> Option<u64> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    let total = system
-        .cgroup_limits()
-        .map_or(system.total_memory(), |limits| limits.total_memory);
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let total = match system.cgroup_limits() {
+        Some(limits) => limits.total_memory,
+        None => system.total_memory(),
+    };
     (total > 0).then_some((total as f64 * MEMORY_SHARE) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Arguments {
+        Arguments::try_parse_from(line.split(' ')).unwrap()
+    }
+
+    #[test]
+    fn scripts_keep_their_order() {
+        assert_eq!(
+            parse("dfmongo -c one -f two -c three").sql.scripts.0,
+            [
+                Script::Text("one".into()),
+                Script::File("two".into()),
+                Script::Text("three".into()),
+            ]
+        );
+    }
+
+    #[test]
+    fn every_subcommand_takes_verbose() {
+        for (line, verbose) in [
+            ("dfmongo", 0),
+            ("dfmongo -v source", 1),
+            ("dfmongo -v run job", 1),
+            ("dfmongo run job -vv", 2),
+            ("dfmongo schema -v orders", 1),
+            ("dfmongo replicate a b --verbose --verbose", 2),
+            ("dfmongo verify a b -v", 1),
+            ("dfmongo completions bash -v", 1),
+        ] {
+            assert_eq!(parse(line).sql.verbose, verbose, "{line}");
+        }
+    }
 }

@@ -1,117 +1,104 @@
-//! `dfmongo replicate` and `dfmongo verify`.
+//! `dfmongo replicate`.
 
-use std::collections::BTreeMap;
-use std::io::{IsTerminal, Write};
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use chrono::Utc;
+use indicatif::{HumanCount, ProgressBar};
 
-use super::arguments::{ReplicateArguments, Sides};
-use super::runner::Stop;
+use super::arguments::ReplicateArguments;
 use super::signals::Signals;
-use super::status::{escape_controls, say};
+use super::stop::Stop;
+use super::terminal::{SPINNER, progress_bar, say, style};
 use crate::statement::count;
-use crate::{Phase, Replication, ReplicationProgress, ReplicationReport};
+use crate::{Phase, ReplicationProgress, ReplicationReport};
 
+/// How often the progress is drawn.
 const TICK: Duration = Duration::from_millis(100);
-const LOG_INTERVAL: Duration = Duration::from_secs(5);
-const MAX_LISTED: u64 = 1000;
+/// How often the progress is printed as a line, where there is no terminal to draw it on.
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+/// The template of the bar during the copy, which is the one phase whose size is known.
+const COPY_BAR: &str = "{msg} {wide_bar} {eta} left";
 
-fn replication(sides: Sides) -> crate::Result<Replication> {
-    let included = sides.include.into_iter().fold(
-        Replication::new(&sides.source, &sides.target)?,
-        Replication::include,
-    );
-    Ok(sides
-        .exclude
-        .into_iter()
-        .fold(included, Replication::exclude))
-}
-
-pub(super) async fn replicate(arguments: ReplicateArguments) -> Result<(), Stop> {
-    let replication = replication(arguments.sides)?
+pub async fn run(arguments: ReplicateArguments) -> Result<(), Stop> {
+    let replication = arguments
+        .sides
+        .into_replication()?
         .once(arguments.once)
         .replace(arguments.replace)
         .restart(arguments.restart)
         .allow_copy_only(arguments.allow_copy_only)
         .parallelism(arguments.parallelism.into());
-    let (progress, start, mut signals, mut signal) = (
-        ReplicationProgress::default(),
-        Instant::now(),
-        Signals::new()?,
-        None,
-    );
-    let bar = if std::io::stderr().is_terminal() {
-        ProgressBar::no_length()
-    } else {
-        ProgressBar::hidden()
-    };
+    let start = Instant::now();
+    let progress = ReplicationProgress::default();
+    let bar = progress_bar();
+
+    let mut signals = Signals::new()?;
+    let mut signal = None;
+    let signalled = async { signal = Some(signals.next().await) };
     let outcome = tokio::select! {
-        outcome = replication.run(&progress, async { signal = Some(signals.next().await) }) => outcome,
+        outcome = replication.run(&progress, signalled) => outcome,
         never = keep_showing(&progress, &bar) => match never {},
     };
     bar.finish_and_clear();
     replication.close().await;
-    progress
-        .take_notices()
-        .iter()
-        .for_each(|notice| say(&format!("note: {notice}")));
+    say_notices(&progress);
     outcome?;
+
     let report = progress.report();
+    let ending = if signal.is_some() {
+        "stopped"
+    } else {
+        "caught up"
+    };
+    let documents = count(report.documents_copied, "document");
+    let changes = count(report.changes_applied, "change");
+    let seconds = start.elapsed().as_secs_f64();
     say(&format!(
-        "{}: {} copied, {} applied, {:.2} s",
-        if signal.is_some() {
-            "stopped"
-        } else {
-            "caught up"
-        },
-        count(report.documents_copied, "document"),
-        count(report.changes_applied, "change"),
-        start.elapsed().as_secs_f64()
+        "{ending}: {documents} copied, {changes} applied, {seconds:.2} s"
     ));
-    // A signal is how a replication that follows is meant to end.
-    signal.filter(|_| arguments.once).map_or(Ok(()), Err)
+    match signal {
+        Some(stop) if arguments.once => Err(stop),
+        // Without `--once`, a signal is how a replication is meant to end.
+        _ => Ok(()),
+    }
 }
 
-async fn keep_showing(
-    progress: &ReplicationProgress,
-    bar: &ProgressBar,
-) -> std::convert::Infallible {
-    let (mut phase, mut logged) = (None, Instant::now());
+fn say_notices(progress: &ReplicationProgress) {
+    for notice in progress.take_notices() {
+        say(&format!("note: {notice}"));
+    }
+}
+
+/// Shows the progress and prints new notices, until it is dropped.
+async fn keep_showing(progress: &ReplicationProgress, bar: &ProgressBar) -> Infallible {
+    let mut phase = None;
+    let mut last_line = Instant::now();
     loop {
-        progress
-            .take_notices()
-            .iter()
-            .for_each(|notice| bar.suspend(|| say(&format!("note: {notice}"))));
+        say_notices(progress);
         let report = progress.report();
-        let is_new = phase.replace(report.phase) != Some(report.phase);
-        if is_new {
-            let template = if report.phase == Phase::Copy {
-                "{msg} {wide_bar} {eta} left"
-            } else {
-                "{spinner} {wide_msg}"
-            };
-            bar.set_style(
-                ProgressStyle::with_template(template)
-                    .unwrap_or_else(|_| ProgressStyle::default_spinner()),
-            );
+        let is_new_phase = phase != Some(report.phase);
+        if is_new_phase {
+            phase = Some(report.phase);
+            bar.set_style(match report.phase {
+                Phase::Copy => style(COPY_BAR),
+                _ => style(SPINNER),
+            });
         }
         bar.set_length(report.documents_expected.max(report.documents_copied));
         bar.set_position(report.documents_copied);
         bar.set_message(describe(&report));
         bar.tick();
-        if bar.is_hidden() && (is_new || logged.elapsed() >= LOG_INTERVAL) {
-            say(&format!(
-                "{} {}",
-                chrono::Utc::now().format("%FT%TZ"),
-                describe(&report)
-            ));
-            logged = Instant::now();
+        if bar.is_hidden() && (is_new_phase || last_line.elapsed() >= LINE_INTERVAL) {
+            let now = Utc::now().format("%FT%TZ");
+            say(&format!("{now} {}", describe(&report)));
+            last_line = Instant::now();
         }
         tokio::time::sleep(TICK).await;
     }
 }
 
+/// The phase, and how far it has come.
 fn describe(report: &ReplicationReport) -> String {
     match report.phase {
         Phase::Starting => "starting".to_owned(),
@@ -122,63 +109,18 @@ fn describe(report: &ReplicationReport) -> String {
             count(report.documents_expected, "document")
         ),
         Phase::Indexes => "indexes: building".to_owned(),
-        Phase::Changes => {
-            let lag = report
-                .lag
-                .map(|lag| format!(", lag {:.2} s", lag.as_secs_f64()))
-                .unwrap_or_default();
-            let waiting = Some(report.documents_waiting).filter(|waiting| *waiting > 0);
-            let waiting = waiting.map(|waiting| {
-                format!(
-                    ", {} waiting for a unique value",
-                    count(waiting, "document")
-                )
-            });
-            format!(
-                "changes: {} applied{lag}{}",
-                HumanCount(report.changes_applied),
-                waiting.unwrap_or_default()
-            )
-        }
+        Phase::Changes => describe_changes(report),
     }
 }
 
-pub(super) async fn verify(sides: Sides) -> Result<(), Stop> {
-    let mut counts = BTreeMap::<String, u64>::new();
-    let list = |difference: crate::Difference| {
-        let listed = counts.entry(difference.collection.clone()).or_default();
-        *listed += 1;
-        if *listed <= MAX_LISTED {
-            // The exit code still tells, if nobody reads on.
-            writeln!(
-                std::io::stdout(),
-                "{}",
-                escape_controls(&difference.to_string(), false)
-            )
-            .ok();
-        }
-    };
-    let replication = replication(sides)?;
-    let total = replication.verify(list).await;
-    replication.close().await;
-    let total = total?;
-    for (collection, all) in counts.into_iter().filter(|(_, all)| *all > MAX_LISTED) {
-        say(&format!(
-            "{collection}: only the first {MAX_LISTED} of {} are listed",
-            count(all, "difference")
-        ));
+fn describe_changes(report: &ReplicationReport) -> String {
+    let mut line = format!("changes: {} applied", HumanCount(report.changes_applied));
+    if let Some(lag) = report.lag {
+        line += &format!(", lag {:.2} s", lag.as_secs_f64());
     }
-    let compared = format!(
-        "{} in {}",
-        count(total.documents, "document"),
-        count(total.collections, "collection")
-    );
-    if total.differences > 0 {
-        return Err(Stop::Failed(format!(
-            "{} among {compared}",
-            count(total.differences, "difference")
-        )));
+    if report.documents_waiting > 0 {
+        let documents = count(report.documents_waiting, "document");
+        line += &format!(", {documents} waiting for a unique value");
     }
-    say(&format!("equal: {compared}"));
-    Ok(())
+    line
 }

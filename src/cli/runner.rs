@@ -1,233 +1,202 @@
 //! Runs statements one at a time, with their output, progress, signals and summary.
 
-use std::fs::File;
-use std::path::Path;
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::{Progress, Report, Session, Statement};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use serde_json::{Value, json};
+use tracing::{debug, info};
 
+use super::arguments::Settings;
 use super::output::{self, Format};
-use super::signals::{SIGINT, Signals};
-use super::status::{self, Status};
+use super::signals::Signals;
+use super::status::{Ending, Status};
+use super::stop::Stop;
+use super::summary::{StatementRecord, SummaryFile};
+use super::terminal::say;
+use crate::error::Error;
+use crate::statement::count;
+use crate::{Progress, Report, Session, Statement};
 
-const SUMMARY_VERSION: u32 = 1;
-
-/// Why a run ends early.
-pub enum Stop {
-    Failed(String),
-    Signal(u8),
-    PipeClosed,
-}
-
-impl Stop {
-    pub fn at(self, place: Option<&str>) -> Self {
-        match (self, place) {
-            (Self::Failed(message), Some(place)) => Self::Failed(format!("{place}: {message}")),
-            (stop, _) => stop,
-        }
-    }
-
-    fn message(&self) -> &str {
-        match self {
-            Self::Failed(message) => message,
-            Self::Signal(_) => "cancelled",
-            Self::PipeClosed => "standard output was closed",
-        }
-    }
-
-    pub fn report(&self) {
-        match self {
-            Self::Failed(message) => status::say(&format!("error: {message}")),
-            Self::Signal(_) => status::say(self.message()),
-            Self::PipeClosed => {}
-        }
-    }
-
-    /// As a shell reports a process that a signal has ended.
-    pub fn exit_code(&self) -> u8 {
-        match self {
-            Self::Failed(_) => 1,
-            Self::Signal(number) => 128 + number,
-            Self::PipeClosed => 141,
-        }
-    }
-
-    pub fn ends_the_shell(&self) -> bool {
-        !matches!(self, Self::Failed(_) | Self::Signal(SIGINT))
-    }
-}
-
-impl From<std::io::Error> for Stop {
-    fn from(cause: std::io::Error) -> Self {
-        if cause.kind() == std::io::ErrorKind::BrokenPipe {
-            Self::PipeClosed
-        } else {
-            Self::Failed(cause.to_string())
-        }
-    }
-}
-
-impl From<crate::Error> for Stop {
-    fn from(error: crate::Error) -> Self {
-        Self::Failed(error.for_command_line().to_string())
-    }
-}
-
-impl From<DataFusionError> for Stop {
-    fn from(error: DataFusionError) -> Self {
-        crate::Error::from(error).into()
-    }
-}
-
-struct Record {
-    sql: String,
-    seconds: f64,
-    error: Option<String>,
-    progress: Progress,
-}
-
+/// Runs the statements of one script, job or shell, and keeps a record of each for the summary.
 pub struct Runner {
     pub format: Format,
-    /// Says how many rows each query gave, and how fast.
+    /// Whether to say how many rows each query gave, and how fast.
     pub interactive: bool,
-    /// The job that the statements are from, if they have no file of their own.
+    /// The name of the job. Errors name it for the statements that have no file of their own.
     pub job: Option<String>,
+    /// Whether a query's rows are read and thrown away, as some jobs ask.
     pub discards_rows: bool,
+    /// These are caught from the first statement on. Until then a signal ends the process.
     signals: Option<Signals>,
-    summary: Option<File>,
-    records: Vec<Record>,
+    summary: Option<SummaryFile>,
+    records: Vec<StatementRecord>,
 }
 
 impl Runner {
-    /// The summary file is emptied at once, so that a scheduler never reads the last run's.
-    pub fn new(format: Format, summary: Option<&Path>) -> Result<Self, Stop> {
-        let summary = summary
-            .map(|path| {
-                File::create(path)
-                    .map_err(|cause| Stop::Failed(format!("{}: {cause}", path.display())))
-            })
-            .transpose()?;
+    pub fn new(settings: &Settings) -> Result<Self, Stop> {
+        let summary = settings.summary.as_deref().map(SummaryFile::create);
         Ok(Self {
-            format,
+            format: settings.format,
             interactive: false,
             job: None,
             discards_rows: false,
             signals: None,
-            summary,
+            summary: summary.transpose()?,
             records: Vec::new(),
         })
     }
 
-    fn signals(&mut self) -> std::io::Result<&mut Signals> {
-        match &mut self.signals {
-            Some(signals) => Ok(signals),
-            none => Ok(none.insert(Signals::new()?)),
-        }
-    }
-
+    /// Runs statements in order, until one fails.
     pub async fn run_all(
         &mut self,
         session: &Arc<Session>,
         statements: &[Statement],
     ) -> Result<(), Stop> {
         for (position, statement) in statements.iter().enumerate() {
-            let place = statement
-                .file
-                .as_ref()
-                .map(|file| format!("{file}, line {}", statement.line()))
-                .or(self.job.clone());
+            let is_last = position + 1 == statements.len();
             match self.run(session, statement).await {
-                Err(Stop::PipeClosed) if position + 1 == statements.len() => {}
-                outcome => outcome.map_err(|stop| stop.at(place.as_deref()))?,
+                Ok(()) => {}
+                // The reader has what it wanted, and no work is left undone.
+                Err(Stop::PipeClosed) if is_last => {}
+                Err(stop) => return Err(stop.at(self.place_of(statement).as_deref())),
             }
         }
         Ok(())
     }
 
-    pub fn last_report(&self) -> Report {
-        self.records
-            .last()
-            .map(|record| record.progress.report())
-            .unwrap_or_default()
+    /// Where a statement is from, for its error.
+    fn place_of(&self, statement: &Statement) -> Option<String> {
+        match &statement.file {
+            Some(file) => Some(format!("{file}, line {}", statement.line())),
+            None => self.job.clone(),
+        }
     }
 
+    /// Runs one statement until it ends or a signal comes, and prints its rows and counts.
     pub async fn run(&mut self, session: &Arc<Session>, statement: &Statement) -> Result<(), Stop> {
+        // The handlers must be in place before there is any work to cancel.
         self.signals()?;
-        let (progress, start, format) = (Progress::default(), Instant::now(), self.format);
+        info!(sql = %statement, "statement started");
+        let start = Instant::now();
+        let progress = Progress::default();
         let status = Status::new(progress.clone());
-        // On a task of its own, so that a signal is heard even while DataFusion plans without a pause.
-        let (running, counts, sql) = (session.clone(), progress.clone(), statement.clone());
-        let started = SpawnedTask::spawn(async move { running.execute(&sql, &counts).await });
-        let discards_rows = self.discards_rows;
-        let work = async {
-            match started
-                .await
-                .map_err(|cause| Stop::Failed(cause.to_string()))??
-            {
-                Some(rows) if discards_rows => {
-                    Ok(rows.try_fold(true, async |query, _| Ok(query)).await?)
-                }
-                Some(rows) => output::print(rows, format, &status).await.map(|()| true),
-                None => Ok(false),
-            }
-        };
-        let outcome = tokio::select! {
-            biased;
-            stop = self.signals()?.next() => Err(stop),
-            outcome = work => outcome,
-            never = status.keep_showing() => match never {},
-        };
-        // A write that was cancelled during its commit finishes it, and then it has not failed.
+
+        let outcome = self.execute(session, statement, &progress, &status).await;
+        // A write that was cancelled during its commit finishes that commit.
         session.settle().await;
-        status.finish(
-            start.elapsed(),
-            outcome
-                .as_ref()
-                .ok()
-                .map(|query| *query && self.interactive),
-        );
-        if let (Err(Stop::Signal(_)), written @ 1..) =
-            (&outcome, progress.report().documents_written)
-        {
-            status::say(&format!(
-                "at least {} had been written",
-                crate::statement::count(written, "document")
-            ));
+
+        let ending = match outcome {
+            Err(_) => Ending::Failed,
+            Ok(true) if self.interactive => Ending::CountRows,
+            Ok(_) => Ending::Succeeded,
+        };
+        status.finish(start.elapsed(), ending);
+
+        let report = progress.report();
+        if matches!(outcome, Err(Stop::Signal(_))) && report.documents_written > 0 {
+            let documents = count(report.documents_written, "document");
+            say(&format!("at least {documents} had been written"));
         }
-        let error = outcome
-            .as_ref()
-            .err()
-            .filter(|_| progress.report().written.is_none())
-            .map(|stop| stop.message().to_owned());
-        self.records.push(Record {
+        let error = match &outcome {
+            // A write that was committed has not failed, even if it was cancelled.
+            Err(stop) if report.written.is_none() => Some(stop.message()),
+            _ => None,
+        };
+        let record = StatementRecord {
             sql: statement.to_string(),
             seconds: start.elapsed().as_secs_f64(),
             error,
             progress,
-        });
+        };
+        log_end(&record, &report);
+        self.records.push(record);
         outcome.map(drop)
     }
 
-    /// Writes the summary, whatever the `outcome`.
+    /// Does a statement's work while its progress is shown. Gives whether it had rows to return.
+    async fn execute(
+        &mut self,
+        session: &Arc<Session>,
+        statement: &Statement,
+        progress: &Progress,
+        status: &Status,
+    ) -> Result<bool, Stop> {
+        let format = self.format;
+        let discards_rows = self.discards_rows;
+        let task = spawn(session.clone(), statement.clone(), progress.clone());
+        let work = async {
+            let Some(mut rows) = task.await.map_err(Error::from)?? else {
+                return Ok(false);
+            };
+            if discards_rows {
+                while rows.try_next().await?.is_some() {}
+            } else {
+                status.rows_begin();
+                output::print(rows, format).await?;
+            }
+            Ok(true)
+        };
+        tokio::select! {
+            biased;
+            stop = self.signals()?.next() => Err(stop),
+            outcome = work => outcome,
+            never = status.keep_showing() => match never {},
+        }
+    }
+
+    fn signals(&mut self) -> io::Result<&mut Signals> {
+        match &mut self.signals {
+            Some(signals) => Ok(signals),
+            none => Ok(none.insert(Signals::new()?)),
+        }
+    }
+
+    /// The counts of the statement that ran last.
+    pub fn last_report(&self) -> Report {
+        match self.records.last() {
+            Some(record) => record.progress.report(),
+            None => Report::default(),
+        }
+    }
+
+    /// Writes the summary, whatever the `outcome`. A failure of the run wins over one to write it.
     pub fn finish(self, outcome: Result<(), Stop>) -> Result<(), Stop> {
-        let Some(file) = self.summary else {
+        let Some(summary) = self.summary else {
             return outcome;
         };
-        let statements = self.records.iter().map(|record| {
-            let mut entry = json!({ "sql": record.sql, "ok": record.error.is_none(), "error": record.error, "seconds": record.seconds });
-            if let (Value::Object(entry), Value::Object(counts)) = (&mut entry, json!(record.progress.report())) {
-                entry.extend(counts);
-            }
-            entry
-        });
         let error = outcome.as_ref().err().map(Stop::message);
-        let summary = json!({ "version": SUMMARY_VERSION, "ok": error.is_none(), "error": error, "statements": statements.collect::<Vec<_>>() });
-        let written = std::io::Write::write_all(&mut &file, format!("{summary:#}\n").as_bytes());
-        outcome.and(written.map_err(|cause| Stop::Failed(format!("the summary: {cause}"))))
+        let written = summary.write(&self.records, error);
+        outcome?;
+        Ok(written?)
     }
+}
+
+/// Starts a statement on a task of its own.
+///
+/// DataFusion may plan for long without yielding, and a signal must be heard meanwhile.
+fn spawn(
+    session: Arc<Session>,
+    statement: Statement,
+    progress: Progress,
+) -> SpawnedTask<Result<Option<SendableRecordBatchStream>, Error>> {
+    SpawnedTask::spawn(async move { session.execute(&statement, &progress).await })
+}
+
+/// Logs the end of a statement. Its error is left out, since that may quote a document.
+fn log_end(record: &StatementRecord, report: &Report) {
+    info!(
+        ok = record.error.is_none(),
+        seconds = format_args!("{:.3}", record.seconds),
+        "statement ended"
+    );
+    debug!(
+        documents_read = report.documents_read,
+        bytes_read = report.bytes_read,
+        rows_returned = report.rows_returned,
+        rows_written = report.written.as_ref().map(|written| written.rows),
+        "statement counts"
+    );
 }

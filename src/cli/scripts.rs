@@ -1,95 +1,109 @@
 //! SQL from arguments, files and standard input.
 
-use std::io::{IsTerminal, Read};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::arguments::{Script, SqlArguments};
-use super::runner::{Runner, Stop};
+use super::runner::Runner;
 use super::shell;
-use crate::{Cluster, Session, Statement};
+use super::stop::Stop;
+use crate::error::{Result, refuse};
+use crate::{Cluster, Session, SessionBuilder, Statement};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-pub(super) async fn run(
-    arguments: SqlArguments,
-    cluster: Option<Arc<dyn Cluster>>,
-) -> Result<(), Stop> {
-    let (builder, mut scripts) = (
-        arguments.settings.session(arguments.main_source.as_ref()),
-        arguments.scripts.0,
-    );
-    let mut runner = Runner::new(
-        arguments.settings.format,
-        arguments.settings.summary.as_deref(),
-    )?;
-    if scripts.is_empty() && !std::io::stdin().is_terminal() {
-        scripts.push(Script::File("-".into()));
+/// The file name that stands for standard input.
+const STANDARD_INPUT: &str = "-";
+
+/// `dfmongo` with no subcommand: runs the scripts, or else what is piped in, or else a shell.
+pub async fn run(arguments: SqlArguments, cluster: Option<Arc<dyn Cluster>>) -> Result<(), Stop> {
+    let mut builder = arguments.settings.session(arguments.main_source.as_deref());
+    if let Some(cluster) = cluster {
+        builder = builder.cluster(cluster);
     }
-    let outcome = async {
-        let session = Arc::new(
-            cluster
-                .into_iter()
-                .fold(builder, |builder, cluster| builder.cluster(cluster))
-                .build()
-                .await?,
-        );
-        let outcome = match parse(&session, &scripts) {
-            _ if scripts.is_empty() => shell::run(&session, &mut runner).await,
-            Ok(statements) => runner.run_all(&session, &statements).await,
-            Err(stop) => Err(stop),
-        };
-        session.close().await;
-        outcome
-    };
-    let outcome = outcome.await;
+    let mut scripts = arguments.scripts.0;
+    if scripts.is_empty() && !io::stdin().is_terminal() {
+        scripts.push(Script::File(STANDARD_INPUT.into()));
+    }
+    let mut runner = Runner::new(&arguments.settings)?;
+    let outcome = run_in_session(builder, &scripts, &mut runner).await;
     runner.finish(outcome)
 }
 
-/// Every script is parsed before any statement runs, so that a typo at the end does not leave the work half done.
-pub(super) fn parse(session: &Session, scripts: &[Script]) -> Result<Vec<Statement>, Stop> {
+/// Opens the session, and closes it again whatever the outcome.
+async fn run_in_session(
+    builder: SessionBuilder,
+    scripts: &[Script],
+    runner: &mut Runner,
+) -> Result<(), Stop> {
+    let session = Arc::new(builder.build().await?);
+    let outcome = if scripts.is_empty() {
+        shell::run(&session, runner).await
+    } else {
+        match parse(&session, scripts) {
+            Ok(statements) => runner.run_all(&session, &statements).await,
+            Err(error) => Err(error.into()),
+        }
+    };
+    session.close().await;
+    outcome
+}
+
+/// The statements of all the scripts.
+///
+/// They are all parsed before any runs, so that a typo at the end does not leave work half done.
+pub fn parse(session: &Session, scripts: &[Script]) -> Result<Vec<Statement>> {
     let mut statements = Vec::new();
     for script in scripts {
-        let (file, text) = match script {
-            Script::Text(text) => (None, text.clone()),
-            Script::File(path) => (Some(name_of(path)), read(path)?),
-        };
-        for mut statement in session
-            .parse(&text)
-            .map_err(|error| Stop::from(error).at(file.as_deref()))?
-        {
-            statement.file = file.clone();
-            statements.push(statement);
+        match script {
+            Script::Text(text) => statements.extend(session.parse(text)?),
+            Script::File(path) => statements.extend(parse_file(session, path)?),
         }
     }
     Ok(statements)
 }
 
-pub(super) fn name_of(path: &Path) -> String {
-    if path.as_os_str() == "-" {
+/// The statements of a file, each marked with its name.
+fn parse_file(session: &Session, path: &Path) -> Result<Vec<Statement>> {
+    let name = name_of(path);
+    let text = read(path)?;
+    let mut statements = session.parse(&text).map_err(|error| error.at(&name))?;
+    for statement in &mut statements {
+        statement.file = Some(name.clone());
+    }
+    Ok(statements)
+}
+
+/// What messages call a script's or a job's file.
+pub fn name_of(path: &Path) -> String {
+    if path.as_os_str() == STANDARD_INPUT {
         "standard input".to_owned()
     } else {
         path.display().to_string()
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<String, Stop> {
-    let read = || {
-        let input: Box<dyn Read> = if path.as_os_str() == "-" {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(std::fs::File::open(path)?)
-        };
-        let mut bytes = Vec::new();
-        if input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-            return Err(std::io::Error::other("a script may have up to 64 MiB"));
-        }
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Ok(text.into_owned()),
-            _ => Err(std::io::Error::other(
-                "this is not UTF-8 text; save it as UTF-8",
-            )),
-        }
+/// The text of a script's or a job's file, without its byte order mark.
+pub fn read(path: &Path) -> Result<String> {
+    read_text(path).map_err(|error| error.at(name_of(path)))
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let input: Box<dyn Read> = if path.as_os_str() == STANDARD_INPUT {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
     };
-    read().map_err(|cause| Stop::Failed(format!("{}: {cause}", name_of(path))))
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        refuse!("a script may have up to 64 MiB");
+    }
+    let (text, _, had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    if had_errors {
+        refuse!("this is not UTF-8 text", advice = "save it as UTF-8");
+    }
+    Ok(text.into_owned())
 }

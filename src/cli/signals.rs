@@ -1,42 +1,55 @@
 //! Ctrl-C and SIGTERM.
 
-use super::runner::Stop;
+use std::io;
+
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::stop::Stop;
 
 pub const SIGINT: u8 = 2;
+#[cfg(any(unix, test))]
+pub const SIGTERM: u8 = 15;
 
-/// Listens from the start, so that a signal between two statements is not lost.
+/// The signals that stop a run.
+///
+/// On Unix it listens from when it is made, so that a signal between two statements is not lost.
 pub struct Signals {
     #[cfg(unix)]
-    streams: [tokio::signal::unix::Signal; 2],
+    interrupt: Signal,
+    #[cfg(unix)]
+    terminate: Signal,
 }
 
+#[cfg(unix)]
 impl Signals {
-    #[cfg(unix)]
-    pub fn new() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
+    pub fn new() -> io::Result<Self> {
         Ok(Self {
-            streams: [
-                signal(SignalKind::interrupt())?,
-                signal(SignalKind::terminate())?,
-            ],
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
         })
     }
 
-    #[cfg(unix)]
+    /// Waits for a signal.
     pub async fn next(&mut self) -> Stop {
-        let [interrupt, terminate] = &mut self.streams;
-        Stop::Signal(tokio::select! { _ = interrupt.recv() => SIGINT, _ = terminate.recv() => 15 })
+        tokio::select! {
+            _ = self.interrupt.recv() => Stop::Signal(SIGINT),
+            _ = self.terminate.recv() => Stop::Signal(SIGTERM),
+        }
     }
+}
 
-    #[cfg(not(unix))]
-    pub fn new() -> std::io::Result<Self> {
+#[cfg(not(unix))]
+impl Signals {
+    pub fn new() -> io::Result<Self> {
         Ok(Self {})
     }
 
-    #[cfg(not(unix))]
+    /// Waits for Ctrl-C.
     pub async fn next(&mut self) -> Stop {
-        tokio::signal::ctrl_c()
-            .await
-            .map_or_else(Stop::from, |()| Stop::Signal(SIGINT))
+        match tokio::signal::ctrl_c().await {
+            Ok(()) => Stop::Signal(SIGINT),
+            Err(cause) => cause.into(),
+        }
     }
 }

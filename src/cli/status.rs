@@ -1,216 +1,237 @@
-//! Everything that goes to standard error: progress, notices and counts.
+//! What one statement shows on standard error: its progress, notices and counts.
 
 use std::convert::Infallible;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::statement::{Progress, Report, Written, count};
-use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar};
 
-/// A statement that ends sooner shows no progress.
+use super::terminal::{progress_bar, say};
+use crate::statement::{Progress, Report, Written, WrittenPartition, count};
+
+/// A statement that ends sooner than this shows no progress.
 const QUIET_PERIOD: Duration = Duration::from_millis(600);
+/// How often the progress is drawn.
 const TICK: Duration = Duration::from_millis(100);
 const MAX_PARTITIONS_LISTED: usize = 20;
+/// An estimate is cut to this, since a `Duration` cannot hold every float.
+const MAX_SECONDS_LEFT: f64 = 1e9;
 
-/// Writes a line that may quote data, with its control characters escaped.
-pub fn say(message: &str) {
-    writeln!(std::io::stderr(), "{}", escape_controls(message, true)).ok();
+/// How a statement ended, which decides what is said of it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Failed,
+    Succeeded,
+    /// It succeeded, and the user is told how many rows it gave.
+    CountRows,
 }
 
-pub fn escape_controls(text: &str, keep_lines: bool) -> String {
-    // Besides the C0 and C1 controls, those that reverse the direction of text.
-    let harmful = |c: char| {
-        c.is_control() && !(keep_lines && c == '\n')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars().fold(
-        String::with_capacity(text.len()),
-        |mut escaped, character| {
-            if harmful(character) {
-                escaped.extend(character.escape_default())
-            } else {
-                escaped.push(character)
-            }
-            escaped
-        },
-    )
-}
-
+/// The display of one running statement.
 pub struct Status {
     progress: Progress,
     bar: ProgressBar,
+    /// How many of the report's notices have been printed.
     notices_said: AtomicUsize,
 }
 
 impl Status {
     pub fn new(progress: Progress) -> Self {
-        let bar = if std::io::stderr().is_terminal() {
-            ProgressBar::new_spinner()
-        } else {
-            ProgressBar::hidden()
-        };
-        bar.set_style(
-            ProgressStyle::with_template("{spinner} {wide_msg}")
-                .unwrap_or_else(|_| ProgressStyle::default_spinner()),
-        );
         Self {
             progress,
-            bar,
+            bar: progress_bar(),
             notices_said: AtomicUsize::new(0),
         }
     }
 
-    /// Rows that go to the terminal are progress enough.
+    /// Makes way for a query's rows. Rows that go to the terminal are progress enough.
     pub fn rows_begin(&self) {
         self.say_notices(&self.progress.report());
-        if std::io::stdout().is_terminal() {
+        if io::stdout().is_terminal() {
             self.bar.finish_and_clear();
         }
     }
 
+    /// Draws the progress and prints new notices, until it is dropped.
     pub async fn keep_showing(&self) -> Infallible {
-        let (mut start, mut bytes_before) = (Instant::now(), 0);
+        let mut start = Instant::now();
+        let mut bytes_before = 0;
         tokio::time::sleep(QUIET_PERIOD).await;
         loop {
             let report = self.progress.report();
             self.say_notices(&report);
-            // The counts start again when a statement does.
-            if report.bytes_read < std::mem::replace(&mut bytes_before, report.bytes_read) {
+            // The counts go back to zero when a statement is run again, so the clock does too.
+            if report.bytes_read < bytes_before {
                 start = Instant::now();
             }
-            let seconds = start.elapsed().as_secs_f64().max(TICK.as_secs_f64());
-            let share = report
-                .documents_expected
-                .filter(|_| report.documents_read > 0)
-                .map(|expected| report.documents_read as f64 / expected as f64)
-                .filter(|share| *share < 1.0);
-            let left = share.map(|share| {
-                format!(
-                    ", {:.0}%, {} left",
-                    share * 100.0,
-                    HumanDuration(Duration::from_secs_f64(
-                        (seconds / share - seconds).min(1e9)
-                    ))
-                )
-            });
-            let rate = format!(
-                "{}/s, {}/s",
-                HumanCount((report.documents_read as f64 / seconds) as u64),
-                HumanBytes((report.bytes_read as f64 / seconds) as u64)
-            );
+            bytes_before = report.bytes_read;
             if !self.bar.is_finished() {
-                self.bar.set_message(format!(
-                    "{seconds:.0} s, {} read, {rate}{}",
-                    count(report.documents_read, "row"),
-                    left.unwrap_or_default()
-                ));
+                self.bar
+                    .set_message(progress_line(&report, start.elapsed()));
                 self.bar.tick();
             }
             tokio::time::sleep(TICK).await;
         }
     }
 
+    /// Prints the notices that have not been printed yet.
     fn say_notices(&self, report: &Report) {
-        for notice in report.notices.iter().skip(
-            self.notices_said
-                .swap(report.notices.len(), Ordering::Relaxed),
-        ) {
-            self.bar.suspend(|| say(&format!("note: {notice}")));
+        let said = self
+            .notices_said
+            .swap(report.notices.len(), Ordering::Relaxed);
+        for notice in report.notices.iter().skip(said) {
+            say(&format!("note: {notice}"));
         }
     }
 
-    /// `count_rows` is `None` for a statement that failed.
-    pub fn finish(&self, elapsed: Duration, count_rows: Option<bool>) {
+    /// Clears the progress, and says what the statement did.
+    pub fn finish(&self, elapsed: Duration, ending: Ending) {
         let report = self.progress.report();
         self.bar.finish_and_clear();
         self.say_notices(&report);
-        if count_rows.is_some() {
-            report
-                .warnings()
-                .iter()
-                .for_each(|warning| say(&format!("warning: {warning}")));
+        if ending != Ending::Failed {
+            for warning in report.warnings() {
+                say(&format!("warning: {warning}"));
+            }
         }
-        report
-            .reject_files
-            .iter()
-            .for_each(|file| say(&format!("rejected documents are in {file}")));
+        for file in &report.reject_files {
+            say(&format!("rejected documents are in {file}"));
+        }
+        let seconds = elapsed.as_secs_f64();
         if let Some(written) = &report.written {
-            say_written(written, &report, elapsed);
-        } else if count_rows == Some(true) {
-            say(&format!(
-                "{} in {:.2} s",
-                count(report.rows_returned, "row"),
-                elapsed.as_secs_f64()
-            ));
+            for line in written_lines(written, &report, seconds) {
+                say(&line);
+            }
+        } else if ending == Ending::CountRows {
+            let rows = count(report.rows_returned, "row");
+            say(&format!("{rows} in {seconds:.2} s"));
         }
     }
 }
 
-fn say_written(written: &Written, report: &Report, elapsed: Duration) {
-    if written.partitions.is_empty()
+/// The text beside the spinner: the time, the rows, their rate, and what is left if that is known.
+fn progress_line(report: &Report, elapsed: Duration) -> String {
+    let seconds = elapsed.max(TICK).as_secs_f64();
+    let rows = count(report.documents_read, "row");
+    let row_rate = HumanCount((report.documents_read as f64 / seconds) as u64);
+    let byte_rate = HumanBytes((report.bytes_read as f64 / seconds) as u64);
+    let mut line = format!("{seconds:.0} s, {rows} read, {row_rate}/s, {byte_rate}/s");
+
+    if let Some(expected) = report.documents_expected
+        && (1..expected).contains(&report.documents_read)
+    {
+        let share = report.documents_read as f64 / expected as f64;
+        let seconds_left = (seconds / share - seconds).min(MAX_SECONDS_LEFT);
+        let left = HumanDuration(Duration::from_secs_f64(seconds_left));
+        line += &format!(", {:.0}%, {left} left", share * 100.0);
+    }
+    line
+}
+
+/// The lines that tell what a write did.
+fn written_lines(written: &Written, report: &Report, seconds: f64) -> Vec<String> {
+    let rows = count(written.rows, "row");
+    let location = &written.location;
+    let is_to_collection = written.partitions.is_empty()
         && written.files == 0
-        && written.rows == report.documents_written
-    {
-        let replaced = Some(report.documents_replaced).filter(|replaced| *replaced > 0);
-        let replaced = replaced
-            .map(|replaced| format!(", replacing {},", HumanCount(replaced)))
-            .unwrap_or_default();
-        return say(&format!(
-            "wrote {} to {}{replaced} in {:.2} s",
-            count(written.rows, "row"),
-            written.location,
-            elapsed.as_secs_f64()
-        ));
+        && written.rows == report.documents_written;
+    if is_to_collection {
+        let replacing = match report.documents_replaced {
+            0 => String::new(),
+            replaced => format!(", replacing {},", HumanCount(replaced)),
+        };
+        return vec![format!(
+            "wrote {rows} to {location}{replacing} in {seconds:.2} s"
+        )];
     }
-    let (rows, files, seconds) = (
-        count(written.rows, "row"),
-        count(written.files, "file"),
-        elapsed.as_secs_f64(),
-    );
-    say(&format!(
-        "wrote {rows} to {} ({files}, {}) in {seconds:.2} s",
-        written.location,
-        HumanBytes(written.bytes)
-    ));
-    for partition in written
-        .partitions
-        .iter()
-        .filter(|partition| !partition.name.is_empty() || partition.old_rows > Some(0))
-        .take(MAX_PARTITIONS_LISTED)
-    {
-        let before = partition
-            .old_rows
-            .map(|rows| format!(", replacing {}", HumanCount(rows)))
-            .unwrap_or_default();
-        say(&format!(
-            "  {}{}{}{before}",
-            partition.name,
-            if partition.name.is_empty() { "" } else { ": " },
-            count(partition.new_rows, "row")
-        ));
+
+    let files = count(written.files, "file");
+    let size = HumanBytes(written.bytes);
+    let mut lines = vec![format!(
+        "wrote {rows} to {location} ({files}, {size}) in {seconds:.2} s"
+    )];
+
+    let partitions = written.partitions.iter().filter_map(partition_line);
+    lines.extend(partitions.take(MAX_PARTITIONS_LISTED));
+    if written.partitions.len() > MAX_PARTITIONS_LISTED {
+        let more = written.partitions.len() - MAX_PARTITIONS_LISTED;
+        lines.push(format!("  and {more} more partitions; --summary lists all"));
     }
-    if let Some(more @ 1..) = written.partitions.len().checked_sub(MAX_PARTITIONS_LISTED) {
-        say(&format!(
-            "  and {more} more partitions; --summary lists all"
-        ));
-    }
+
     if report.documents_with_rest > 0 {
-        say(&format!(
-            "note: {} had fields for _rest or a combine column",
-            count(report.documents_with_rest, "document")
+        let documents = count(report.documents_with_rest, "document");
+        lines.push(format!(
+            "note: {documents} had fields for _rest or a combine column"
         ));
     }
-    let null_columns: Vec<_> = written
-        .null_columns
-        .iter()
-        .map(String::as_str)
-        .filter(|name| *name != "_rest")
-        .collect();
+    // An empty `_rest` is good news: every field had a column.
+    let mut null_columns = written.null_columns.clone();
+    null_columns.retain(|name| name != "_rest");
     if !null_columns.is_empty() {
-        say(&format!(
+        lines.push(format!(
             "note: NULL in every row: {}",
             null_columns.join(", ")
         ));
+    }
+    lines
+}
+
+/// The line for one partition. An unpartitioned folder has one only if rows were replaced.
+fn partition_line(partition: &WrittenPartition) -> Option<String> {
+    let rows = count(partition.new_rows, "row");
+    let replacing = match partition.old_rows {
+        Some(old_rows) => format!(", replacing {}", HumanCount(old_rows)),
+        None => String::new(),
+    };
+    if !partition.name.is_empty() {
+        Some(format!("  {}: {rows}{replacing}", partition.name))
+    } else if partition.old_rows > Some(0) {
+        Some(format!("  {rows}{replacing}"))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_is_shown_only_when_it_can_be_estimated() {
+        for (documents_read, documents_expected, line) in [
+            (0, Some(8), "10 s, 0 rows read, 0/s, 0 B/s"),
+            (50, None, "10 s, 50 rows read, 5/s, 0 B/s"),
+            (50, Some(50), "10 s, 50 rows read, 5/s, 0 B/s"),
+            (
+                50,
+                Some(200),
+                "10 s, 50 rows read, 5/s, 0 B/s, 25%, 30 seconds left",
+            ),
+        ] {
+            let report = Report {
+                documents_read,
+                documents_expected,
+                ..Report::default()
+            };
+            assert_eq!(progress_line(&report, Duration::from_secs(10)), line);
+        }
+    }
+
+    #[test]
+    fn a_partition_is_listed_with_what_it_replaced() {
+        for (name, old_rows, line) in [
+            ("pt=a", None, Some("  pt=a: 2 rows")),
+            ("pt=a", Some(1200), Some("  pt=a: 2 rows, replacing 1,200")),
+            ("", Some(3), Some("  2 rows, replacing 3")),
+            ("", Some(0), None),
+            ("", None, None),
+        ] {
+            let partition = WrittenPartition {
+                name: name.to_owned(),
+                old_rows,
+                new_rows: 2,
+            };
+            assert_eq!(partition_line(&partition).as_deref(), line);
+        }
     }
 }

@@ -52,7 +52,8 @@ async fn scripts_run_in_order_and_stop_at_the_first_failure() {
     fixture.write(
         "job.sql",
         format!(
-            "\u{feff}-- a comment; with ${{unbound}}\r\n{}\r\nselect sum(n) from t;\r\nSELECT 1/0;\r\n",
+            "\u{feff}-- a comment; with ${{unbound}}\r\n{}\r\nselect sum(n) from t;\r\n\
+             SELECT 1/0;\r\n",
             table("(n INT)", &[("on_error", "null")])
         ),
     );
@@ -203,16 +204,16 @@ async fn schema_prints_ddl_that_runs() {
 async fn a_password_appears_nowhere() {
     const PASSWORD: &str = "hunter2secret";
     let mut fixture = Fixture::with(docs!("n": 1)).await;
-    let (admin, user) = (
-        fixture.database.clone(),
-        doc! { "createUser": "ann", "pwd": PASSWORD, "roles": ["read"] },
-    );
+    let admin = fixture.database.clone();
+    let user = doc! { "createUser": "ann", "pwd": PASSWORD, "roles": ["read"] };
     admin.run_command(user).await.unwrap();
     fixture.uri = fixture.uri.replace("://", &format!("://ann:{PASSWORD}@"));
-    let (uri, port) = (fixture.uri.clone(), server_port());
+    let uri = fixture.uri.clone();
+    let port = server_port();
     let declare = |location: &str| {
         format!(
-            "CREATE EXTERNAL TABLE t (n BOOLEAN) STORED AS MONGODB LOCATION '{location}' OPTIONS (collection 'c')"
+            "CREATE EXTERNAL TABLE t (n BOOLEAN) STORED AS MONGODB LOCATION '{location}' \
+             OPTIONS (collection 'c')"
         )
     };
     let declared = declare(&uri);
@@ -223,7 +224,8 @@ async fn a_password_appears_nowhere() {
             "-c",
             &declared,
             "-c",
-            "SHOW CREATE TABLE t; EXPLAIN VERBOSE SELECT * FROM t; SELECT * FROM information_schema.views; SHOW ALL; SELECT * FROM t",
+            "SHOW CREATE TABLE t; EXPLAIN VERBOSE SELECT * FROM t; \
+             SELECT * FROM information_schema.views; SHOW ALL; SELECT * FROM t",
         ],
         vec!["-c", &format!("EXPLAIN {declared}")],
         vec![
@@ -335,4 +337,63 @@ async fn a_chain_too_long_to_plan_is_refused_but_a_long_list_is_not() {
         fixture.csv(&format!("SELECT -1 IN (0{}) AS found", ", -1".repeat(3000))),
         ["true"]
     );
+}
+
+#[tokio::test]
+async fn verbose_logs_each_statement_and_changes_no_output() {
+    let fixture = Fixture::with(docs!("n": 1, 2)).await;
+    let run = |flags: &[&str]| {
+        let query = ["--format", "csv", "-c", "SELECT sum(n) AS total FROM c"];
+        let finished = fixture.dfmongo(&[flags, &query].concat());
+        assert_eq!(finished.code, Some(0), "{}", finished.stderr);
+        assert_eq!(finished.stdout, "total\n3\n");
+        finished.stderr
+    };
+    assert_eq!(run(&[]), "");
+
+    let info = run(&["--verbose"]);
+    assert_has!(
+        info,
+        "statement started sql=SELECT sum(n) AS total FROM c\n",
+        "statement ended ok=true"
+    );
+    assert!(!info.contains(" DEBUG "), "{info}");
+
+    let debug = run(&["-vv"]);
+    assert_has!(debug, " INFO ", " DEBUG ", "documents_read=2 ");
+    for line in debug.lines() {
+        assert_has!(line, " datafusion_mongodb::");
+    }
+}
+
+#[tokio::test]
+async fn the_log_holds_no_password() {
+    const PASSWORD: &str = "hunter2secret";
+    let mut fixture = Fixture::with(docs!("n": 1)).await;
+    let user = doc! { "createUser": "ann", "pwd": PASSWORD, "roles": ["read"] };
+    fixture.database.run_command(user).await.unwrap();
+    fixture.uri = fixture.uri.replace("://", &format!("://ann:{PASSWORD}@"));
+    let uri = fixture.uri.as_str();
+    let script = format!(
+        "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION '{uri}' OPTIONS (collection 'c'); \
+         SELECT * FROM t JOIN c USING (n)"
+    );
+    let refused = script.replace(PASSWORD, &format!("{PASSWORD}wrong"));
+
+    let mut log = String::new();
+    for (arguments, code) in [
+        (vec![uri, "-vv", "-c", &script], 0),
+        (vec![uri, "-vv", "-c", &refused], 1),
+        (vec!["schema", "-vv", uri, "c"], 0),
+    ] {
+        let finished = fixture.dfmongo(&arguments);
+        assert_eq!(finished.code, Some(code), "{}", finished.stderr);
+        log += &finished.stderr;
+    }
+    assert_has!(
+        log,
+        "LOCATION 'mongodb://ann:***@",
+        "statement ended ok=false"
+    );
+    assert_eq!(log.lines().find(|line| line.contains(PASSWORD)), None);
 }
