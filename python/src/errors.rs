@@ -1,6 +1,8 @@
-//! The exceptions.
+//! The exceptions and the warning that Python sees.
 
-use datafusion_mongodb::ErrorKind;
+use std::ffi::CString;
+
+use datafusion_mongodb::{ErrorKind, Progress};
 use pyo3::create_exception;
 use pyo3::exceptions::{PyException, PyUserWarning};
 use pyo3::prelude::*;
@@ -48,6 +50,7 @@ create_exception!(
     "Documents were skipped, or values were read as NULL."
 );
 
+/// Adds the classes to the native module.
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     let types = [
@@ -59,11 +62,13 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
         py.get_type::<StorageError>(),
         py.get_type::<DataWarning>(),
     ];
-    types
-        .into_iter()
-        .try_for_each(|class| module.add(class.name()?, &class))
+    for class in types {
+        module.add(class.name()?, &class)?;
+    }
+    Ok(())
 }
 
+/// The exception for an error of the library. Its kind chooses the class.
 pub fn raised(error: impl Into<datafusion_mongodb::Error>) -> PyErr {
     let error = error.into();
     let new = match error.kind() {
@@ -74,4 +79,16 @@ pub fn raised(error: impl Into<datafusion_mongodb::Error>) -> PyErr {
         _ => QueryError::new_err,
     };
     new(error.to_string())
+}
+
+/// Issues a `DataWarning` for the documents that a statement skipped and the values that it nulled.
+pub fn warn_of_misfits(py: Python<'_>, progress: &Progress) -> PyResult<()> {
+    // Level 1 is this package's Python part, so the warning points at its caller.
+    const STACK_LEVEL: i32 = 2;
+    let class = py.get_type::<DataWarning>();
+    for warning in progress.report().warnings() {
+        let message = CString::new(warning.replace('\0', " "))?;
+        PyErr::warn(py, &class, &message, STACK_LEVEL)?;
+    }
+    Ok(())
 }

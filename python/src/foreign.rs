@@ -1,6 +1,7 @@
 //! Tables and catalogs for the `datafusion` package.
 //!
-//! That package polls their futures on a copy of Tokio that ours cannot see, so each one enters our runtime itself.
+//! That package polls their futures on a copy of Tokio that ours cannot see, so each one
+//! enters our runtime itself.
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use pyo3::types::PyCapsule;
 use crate::capsules::{self, Capsule};
 use crate::runtime::Threads;
 
+/// A table that another library's DataFusion can scan and insert into.
 #[pyclass(frozen, skip_from_py_object)]
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -27,6 +29,7 @@ pub struct Table {
     pub threads: Threads,
 }
 
+/// A source's databases, as a catalog for another library's DataFusion.
 #[pyclass(frozen, skip_from_py_object)]
 #[derive(Clone, Debug)]
 pub struct Catalog {
@@ -34,6 +37,7 @@ pub struct Catalog {
     pub threads: Threads,
 }
 
+/// One database of a [`Catalog`]. It wraps each of its tables in a [`Table`].
 #[derive(Debug)]
 struct Database {
     inner: Arc<dyn SchemaProvider>,
@@ -47,11 +51,13 @@ impl Table {
         capsules::of_schema(py, &self.inner.schema())
     }
 
+    /// The capsule that the `datafusion` package registers as a table.
     fn provider<'py>(&self, codec: Capsule<'py>) -> PyResult<Capsule<'py>> {
         let handle = self.threads.runtime().handle().clone();
+        let can_push_filters_down = true;
         let provider = FFI_TableProvider::new_with_ffi_codec(
             Arc::new(self.clone()),
-            true,
+            can_push_filters_down,
             Some(handle),
             capsules::read_codec(&codec)?,
         );
@@ -61,17 +67,18 @@ impl Table {
 
 #[pymethods]
 impl Catalog {
+    /// Lists the source's databases and collections again.
     fn refresh(&self, py: Python<'_>) -> PyResult<()> {
         let inner = self.inner.clone();
         self.threads.wait(py, async move {
             if let Some(catalog) = inner.downcast_ref::<MongoCatalog>() {
-                catalog.refresh().await
-            } else {
-                Ok(())
+                catalog.refresh().await?;
             }
+            Ok(())
         })
     }
 
+    /// The capsule that the `datafusion` package registers as a catalog.
     fn provider<'py>(&self, codec: Capsule<'py>) -> PyResult<Capsule<'py>> {
         let handle = self.threads.runtime().handle().clone();
         let provider = FFI_CatalogProvider::new_with_ffi_codec(
@@ -107,9 +114,8 @@ impl TableProvider for Table {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.threads
-            .inside(self.inner.scan(state, projection, filters, limit))
-            .await
+        let plan = self.inner.scan(state, projection, filters, limit);
+        self.threads.inside(plan).await
     }
 
     async fn insert_into(
@@ -118,9 +124,8 @@ impl TableProvider for Table {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.threads
-            .inside(self.inner.insert_into(state, input, operation))
-            .await
+        let plan = self.inner.insert_into(state, input, operation);
+        self.threads.inside(plan).await
     }
 }
 
@@ -144,13 +149,11 @@ impl SchemaProvider for Database {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let table = self.threads.inside(self.inner.table(name)).await?;
-        Ok(table.map(|inner| {
-            Arc::new(Table {
-                inner,
-                threads: self.threads,
-            }) as _
-        }))
+        let Some(inner) = self.threads.inside(self.inner.table(name)).await? else {
+            return Ok(None);
+        };
+        let threads = self.threads;
+        Ok(Some(Arc::new(Table { inner, threads })))
     }
 
     fn table_exist(&self, name: &str) -> bool {

@@ -4,6 +4,7 @@ mod answer;
 mod capsules;
 mod errors;
 mod foreign;
+mod reader;
 mod runtime;
 mod session;
 
@@ -11,6 +12,7 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 
+/// Runs the `dfmongo` command, and gives its exit code.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| datafusion_mongodb::cli::main(arguments))

@@ -1,49 +1,65 @@
 //! Runs work on Rust's threads while Python waits with the GIL released.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::process;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
+use datafusion_mongodb::{Result, cli};
 use pyo3::prelude::*;
 use tokio::runtime::Runtime;
+use tokio::time::timeout;
 
 use crate::errors::{QueryError, raised};
 
+/// How often a thread that waits lets Python handle its signals.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
-/// The runtime of one process. A fork has none of its threads.
+/// The runtime that all sessions of one process share.
+///
+/// A forked child has none of its threads, and so must make a runtime of its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Threads {
     runtime: &'static Runtime,
+    /// The id of the process that made the runtime.
     process: u32,
 }
 
 impl Threads {
+    /// The runtime of this process, which is made at the first call.
     pub fn of_this_process() -> PyResult<Self> {
         static LATEST: Mutex<Option<Threads>> = Mutex::new(None);
         let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(match latest.filter(|threads| threads.are_alive()) {
-            Some(threads) => threads,
-            None => *latest.insert(Self {
-                runtime: Box::leak(Box::new(datafusion_mongodb::cli::runtime()?)),
-                process: std::process::id(),
-            }),
-        })
+        if let Some(threads) = *latest
+            && threads.are_alive()
+        {
+            return Ok(threads);
+        }
+        // It is leaked, since a child that dropped it would wait for threads that it does not have.
+        let threads = Self {
+            runtime: Box::leak(Box::new(cli::runtime()?)),
+            process: process::id(),
+        };
+        *latest = Some(threads);
+        Ok(threads)
     }
 
+    /// Whether the threads exist in this process, which they do not after a fork.
     fn are_alive(self) -> bool {
-        self.process == std::process::id()
+        self.process == process::id()
     }
 
     pub fn runtime(self) -> &'static Runtime {
         self.runtime
     }
 
-    /// Ctrl-C drops `work`, which cancels it.
+    /// Runs `work` and waits for it, without the GIL. Ctrl-C drops `work`, which cancels it.
     pub fn wait<T: Send + 'static>(
         self,
         py: Python<'_>,
-        work: impl Future<Output = datafusion_mongodb::Result<T>> + Send + 'static,
+        work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> PyResult<T> {
         if !self.are_alive() {
             return Err(QueryError::new_err(
@@ -52,16 +68,15 @@ impl Threads {
         }
         let mut task = self.spawn(work);
         loop {
-            match py.detach(|| {
-                self.runtime
-                    .block_on(async { tokio::time::timeout(SIGNAL_CHECK, &mut task).await })
-            }) {
+            let wait_a_while = async { timeout(SIGNAL_CHECK, &mut task).await };
+            match py.detach(|| self.runtime.block_on(wait_a_while)) {
                 Ok(joined) => return joined.map_err(raised)?.map_err(raised),
                 Err(_) => py.check_signals()?,
             }
         }
     }
 
+    /// Starts `work` from any thread. Dropping the task cancels it.
     pub fn spawn<T: Send + 'static>(
         self,
         work: impl Future<Output = T> + Send + 'static,
@@ -70,10 +85,10 @@ impl Threads {
         SpawnedTask::spawn(work)
     }
 
-    /// For a future that another library's runtime polls.
+    /// Enters this runtime for each poll of `work`, so that another library's runtime can poll it.
     pub async fn inside<T>(self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        std::future::poll_fn(|context| {
+        let mut work = pin!(work);
+        poll_fn(|context| {
             let _inside = self.runtime.enter();
             work.as_mut().poll(context)
         })

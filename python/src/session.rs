@@ -1,7 +1,7 @@
-//! A session.
+//! The session behind a Python connection.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
@@ -15,12 +15,15 @@ use crate::errors::{NotFoundError, raised};
 use crate::foreign::{Catalog, Table};
 use crate::runtime::Threads;
 
+/// The library's session, with methods that block. Clones share it.
 #[pyclass(frozen, skip_from_py_object)]
 #[derive(Clone)]
 pub struct Session {
     pub inner: Arc<datafusion_mongodb::Session>,
     pub threads: Threads,
     /// How often each name has been given to a table, or taken from one.
+    ///
+    /// A query runs only when its rows are asked for, and by then a name may mean another table.
     changes: Arc<Mutex<HashMap<String, u64>>>,
 }
 
@@ -35,23 +38,20 @@ impl Session {
         memory_limit: Option<&str>,
     ) -> PyResult<Self> {
         let mut builder = datafusion_mongodb::Session::builder();
-        builder = source
-            .into_iter()
-            .fold(builder, |builder, source| builder.source(source));
-        builder = sources
-            .into_iter()
-            .fold(builder, |builder, (name, source)| {
-                builder.named_source(name, source)
-            });
-        builder = timezone
-            .into_iter()
-            .fold(builder, |builder, zone| builder.timezone(zone));
-        if let Some(bytes) = memory_limit
-            .map(parse_size)
-            .transpose()
-            .map_err(raised)?
-            .or_else(cli::default_memory_limit)
-        {
+        if let Some(source) = source {
+            builder = builder.source(source);
+        }
+        for (name, source) in sources {
+            builder = builder.named_source(name, source);
+        }
+        if let Some(zone) = timezone {
+            builder = builder.timezone(zone);
+        }
+        let memory_limit = match memory_limit {
+            Some(size) => Some(parse_size(size).map_err(raised)?),
+            None => cli::default_memory_limit(),
+        };
+        if let Some(bytes) = memory_limit {
             builder = builder.memory_limit(bytes as usize);
         }
         let threads = Threads::of_this_process()?;
@@ -62,22 +62,15 @@ impl Session {
         })
     }
 
+    /// Runs a script. `params` holds the values of its parameters, as JSON.
     fn sql(&self, py: Python<'_>, script: String, params: String) -> PyResult<Answer> {
         let session = self.inner.clone();
-        let statements = self
-            .threads
-            .wait(py, async move { session.parse_with(&script, &params) })?;
-        Answer::of(py, self, statements).inspect_err(|_| {
-            // An interrupted write removes its staged files.
-            let session = self.inner.clone();
-            let settled = async move {
-                session.settle().await;
-                Ok(())
-            };
-            self.threads.wait(py, settled).ok();
-        })
+        let parse = async move { session.parse_with(&script, &params) };
+        let statements = self.threads.wait(py, parse)?;
+        Answer::of(py, self, statements).inspect_err(|_| self.settle(py))
     }
 
+    /// A table over one collection. With no `schema` its columns are inferred.
     fn table(
         &self,
         py: Python<'_>,
@@ -94,11 +87,10 @@ impl Session {
             builder = builder.schema(Arc::new(read_schema(&schema)?));
         }
         let build = async move {
-            options
-                .iter()
-                .try_fold(builder, |builder, (key, value)| builder.option(key, value))?
-                .build()
-                .await
+            for (key, value) in &options {
+                builder = builder.option(key, value)?;
+            }
+            builder.build().await
         };
         Ok(Table {
             inner: Arc::new(self.threads.wait(py, build)?),
@@ -106,24 +98,19 @@ impl Session {
         })
     }
 
+    /// The catalog of a named source, or else of the main one.
     fn catalog(&self, source: Option<&str>) -> PyResult<Catalog> {
-        let name = source.map_or_else(
-            || {
-                self.inner
-                    .context()
-                    .state()
-                    .config_options()
-                    .catalog
-                    .default_catalog
-                    .clone()
-            },
-            str::to_owned,
-        );
-        let inner = self
-            .inner
-            .context()
-            .catalog(&name)
-            .ok_or_else(|| NotFoundError::new_err(format!("there is no source {name}")))?;
+        let context = self.inner.context();
+        let name = match source {
+            Some(name) => name.to_owned(),
+            None => {
+                let config = context.copied_config();
+                config.options().catalog.default_catalog.clone()
+            }
+        };
+        let Some(inner) = context.catalog(&name) else {
+            return Err(NotFoundError::new_err(format!("there is no source {name}")));
+        };
         Ok(Catalog {
             inner,
             threads: self.threads,
@@ -134,26 +121,20 @@ impl Session {
         self.register(name, table.inner.clone())
     }
 
+    /// Reads an Arrow stream into memory, and gives its rows a name.
     fn register_rows(&self, name: &str, stream: Capsule<'_>) -> PyResult<()> {
         let (schema, batches) = read_stream(&stream)?;
-        self.register(
-            name,
-            Arc::new(MemTable::try_new(schema, vec![batches]).map_err(raised)?),
-        )
+        let table = MemTable::try_new(schema, vec![batches]).map_err(raised)?;
+        self.register(name, Arc::new(table))
     }
 
     fn unregister(&self, name: &str) -> PyResult<()> {
-        *self
-            .changes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(name.to_owned())
-            .or_default() += 1;
-        self.inner
-            .context()
+        *self.changes().entry(name.to_owned()).or_default() += 1;
+        let context = self.inner.context();
+        context
             .deregister_table(TableReference::bare(name))
-            .map(drop)
-            .map_err(raised)
+            .map_err(raised)?;
+        Ok(())
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
@@ -168,20 +149,32 @@ impl Session {
 impl Session {
     /// A number that grows whenever one of the statement's tables is replaced.
     pub fn changes_to(&self, statement: &Statement) -> u64 {
-        let changes = self.changes.lock().unwrap_or_else(PoisonError::into_inner);
-        statement
-            .table_names()
-            .iter()
-            .filter_map(|name| changes.get(name))
-            .sum()
+        let names = statement.table_names();
+        let changes = self.changes();
+        names.iter().filter_map(|name| changes.get(name)).sum()
     }
 
+    fn changes(&self) -> MutexGuard<'_, HashMap<String, u64>> {
+        self.changes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives a table a name, in place of any table that had it.
     fn register(&self, name: &str, table: Arc<dyn TableProvider>) -> PyResult<()> {
         self.unregister(name)?;
-        self.inner
-            .context()
+        let context = self.inner.context();
+        context
             .register_table(TableReference::bare(name), table)
-            .map(drop)
-            .map_err(raised)
+            .map_err(raised)?;
+        Ok(())
+    }
+
+    /// Waits while a write that was interrupted removes its staged files.
+    fn settle(&self, py: Python<'_>) {
+        let session = self.inner.clone();
+        let settled = async move {
+            session.settle().await;
+            Ok(())
+        };
+        self.threads.wait(py, settled).ok();
     }
 }
