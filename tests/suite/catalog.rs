@@ -21,7 +21,8 @@ async fn listing_tables_samples_nothing() {
             .await
             .unwrap()
     };
-    let (session, database) = (fixture.session().await, fixture.database.name());
+    let session = fixture.session().await;
+    let database = fixture.database.name();
 
     let tables = lines(&session.sql("SHOW TABLES").await.unwrap().batches);
     assert!(
@@ -46,7 +47,8 @@ async fn listing_tables_samples_nothing() {
         3
     );
     let columns = format!(
-        "SELECT column_name FROM information_schema.columns WHERE table_schema = '{database}' AND table_name = 'c'"
+        "SELECT column_name FROM information_schema.columns WHERE table_schema = '{database}' \
+         AND table_name = 'c'"
     );
     assert_eq!(fixture.rows(&columns).await, ["_id", "n", "_rest"]);
     assert_eq!(reads("other").await, 0);
@@ -83,7 +85,8 @@ async fn every_kind_of_collection_is_a_table() {
     fixture.create("empty", doc! {}, []).await;
     for name in ["series", "capped", "clustered", "view"] {
         let query = format!(
-            "SELECT sum(v), (SELECT count(*) FROM {name}), (SELECT max(v) FROM {name}) FROM {name} WHERE v > 1"
+            "SELECT sum(v), (SELECT count(*) FROM {name}), (SELECT max(v) FROM {name}) \
+             FROM {name} WHERE v > 1"
         );
         assert_eq!(fixture.rows(&query).await, ["5|3|3"], "{name}");
     }
@@ -122,11 +125,9 @@ async fn a_pipeline_is_a_table() {
 
 #[tokio::test]
 async fn collections_of_other_databases_and_servers_join() {
-    let (orders, prices, server) = (
-        Fixture::with(docs!("qty": 2, 3)).await,
-        Fixture::with(docs!("price": 10, 20)).await,
-        Server::mongod(&[]),
-    );
+    let orders = Fixture::with(docs!("qty": 2, 3)).await;
+    let prices = Fixture::with(docs!("price": 10, 20)).await;
+    let server = Server::mongod(&[]);
     let names = Fixture::on(&server.address(), "directConnection=true").await;
     names.create("c", doc! {}, docs!("name": "a", "b")).await;
     let session = orders
@@ -135,15 +136,19 @@ async fn collections_of_other_databases_and_servers_join() {
         .build()
         .await
         .unwrap();
-    let (prices, names) = (prices.database.name(), names.database.name());
+    let prices = prices.database.name();
+    let names = names.database.name();
     let query = format!(
-        "SELECT name, qty * price FROM c o JOIN {prices}.c p USING (_id) JOIN crm.{names}.c n ON n._id = o._id ORDER BY 1"
+        "SELECT name, qty * price FROM c o JOIN {prices}.c p USING (_id) \
+         JOIN crm.{names}.c n ON n._id = o._id ORDER BY 1"
     );
     assert_eq!(
         lines(&session.sql(&query).await.unwrap().batches),
         ["a|20", "b|60"]
     );
-    let declared = "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION 'crm' OPTIONS (collection 'c'); SELECT name FROM t";
+    let declared = "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION 'crm' \
+        OPTIONS (collection 'c'); \
+        SELECT name FROM t";
     assert_eq!(
         lines(&session.sql(declared).await.unwrap().batches),
         ["a", "b"]

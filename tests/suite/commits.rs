@@ -8,19 +8,25 @@ use crate::fixture::{Finished, Fixture};
 
 const PARTITIONS: usize = 40;
 
-/// Every row of a write holds its `generation`. Each partition gets two files, so that it takes a folder swap.
+/// Every row of a write holds its `generation`. Each partition gets two files, so that it takes a
+/// folder swap.
 pub fn write(lake: &str, generation: usize, rows: usize) -> String {
     format!(
-        "COPY (SELECT {generation} AS generation, value AS n, value % {PARTITIONS} AS pt FROM range({rows})) TO '{lake}' PARTITIONED BY (pt)
+        "COPY (SELECT {generation} AS generation, value AS n, value % {PARTITIONS} AS pt \
+         FROM range({rows})) TO '{lake}' PARTITIONED BY (pt)
          OPTIONS (mode 'overwrite', row_group_size 50, file_size 1)"
     )
 }
 
 pub const ROWS: usize = PARTITIONS * 100;
 
-/// The generations in the table, once it is checked that each partition is whole and of one generation.
+/// The generations in the table, once it is checked that each partition is whole and of one
+/// generation.
 pub fn generations(fixture: &Fixture, lake: &str) -> Vec<String> {
-    let partitions = fixture.csv(&format!("SELECT count(*), count(DISTINCT n), count(DISTINCT generation), min(generation) FROM '{lake}' WHERE pt <> 'extra' GROUP BY pt ORDER BY 4"));
+    let partitions = fixture.csv(&format!(
+        "SELECT count(*), count(DISTINCT n), count(DISTINCT generation), min(generation) \
+         FROM '{lake}' WHERE pt <> 'extra' GROUP BY pt ORDER BY 4"
+    ));
     assert_eq!(partitions.len(), PARTITIONS);
     let mut generations: Vec<_> = partitions
         .iter()
@@ -36,7 +42,8 @@ pub fn generations(fixture: &Fixture, lake: &str) -> Vec<String> {
 
 pub fn another_write(lake: &str) -> String {
     format!(
-        "COPY (SELECT 0 AS generation, 0 AS n, 'extra' AS pt) TO '{lake}' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')"
+        "COPY (SELECT 0 AS generation, 0 AS n, 'extra' AS pt) TO '{lake}' PARTITIONED BY (pt) \
+         OPTIONS (mode 'overwrite')"
     )
 }
 
@@ -63,8 +70,9 @@ fn wait_for(fixture: &Fixture, child: &mut Child, ending: &str) {
 
 #[tokio::test]
 async fn kill_9_leaves_whole_partitions_and_the_next_write_finishes_the_commit() {
-    let (fixture, mut random, mut cut_short) =
-        (Fixture::with([]).await, fastrand::Rng::with_seed(9), 0);
+    let fixture = Fixture::with([]).await;
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut cut_short = 0;
     fixture.csv(&write("lake/", 0, ROWS));
     let mut committed = vec!["0".to_owned()];
     for generation in 1..=24 {
@@ -85,10 +93,8 @@ async fn kill_9_leaves_whole_partitions_and_the_next_write_finishes_the_commit()
         child.kill().unwrap();
         child.wait().unwrap();
 
-        let (journalled, seen) = (
-            fixture.path("lake/_dfmongo.commit").exists(),
-            generations(&fixture, "lake/"),
-        );
+        let journalled = fixture.path("lake/_dfmongo.commit").exists();
+        let seen = generations(&fixture, "lake/");
         assert_eq!(
             fixture.csv("SELECT count(*) FROM 'lake/pt=1/*.parquet'"),
             ["100"]
@@ -124,15 +130,24 @@ async fn kill_9_leaves_whole_partitions_and_the_next_write_finishes_the_commit()
 /// A journal as format version 1 defines it. Every later release must finish this one.
 #[tokio::test]
 async fn a_version_1_journal_is_finished() {
-    let (fixture, id) = (Fixture::with([]).await, "0123456789abcdef0123456789abcdef");
-    fixture.csv("COPY (SELECT 1 AS generation, 1 AS n, 'a' AS pt) TO 'lake/' PARTITIONED BY (pt); COPY (SELECT 2 AS generation, 2 AS n) TO 'new.parquet'");
+    let fixture = Fixture::with([]).await;
+    let id = "0123456789abcdef0123456789abcdef";
+    fixture.csv(
+        "COPY (SELECT 1 AS generation, 1 AS n, 'a' AS pt) TO 'lake/' PARTITIONED BY (pt); \
+         COPY (SELECT 2 AS generation, 2 AS n) TO 'new.parquet'",
+    );
     std::fs::rename(
         fixture.path("new.parquet"),
         fixture.path(&format!("lake/_dfmongo-{id}-0.staged")),
     )
     .unwrap();
     let journal = format!(
-        r#"{{"version":1,"id":"{id}","mode":"overwrite","extension":"parquet","partitions":[{{"folder":"pt=a","files":[0]}}]}}"#
+        concat!(
+            r#"{{"version":1,"id":"{}","mode":"overwrite","#,
+            r#""extension":"parquet","#,
+            r#""partitions":[{{"folder":"pt=a","files":[0]}}]}}"#,
+        ),
+        id
     );
     fixture.write(
         "lake/_dfmongo.commit",
@@ -180,7 +195,8 @@ async fn writers_to_one_table_never_mix_their_rows() {
 
     let flat = |n| {
         format!(
-            "COPY (SELECT {n} AS n FROM range(100)) TO 'flat/' OPTIONS (mode 'overwrite', row_group_size 10, file_size 1)"
+            "COPY (SELECT {n} AS n FROM range(100)) TO 'flat/' \
+             OPTIONS (mode 'overwrite', row_group_size 10, file_size 1)"
         )
     };
     let writers: Vec<_> = (0..8)
@@ -222,7 +238,8 @@ async fn a_write_that_runs_out_of_room_changes_nothing() {
     let fixture = Fixture::with([]).await;
     fixture.csv(&write("lake/", 0, ROWS));
     let before = fixture.files("");
-    let large = "COPY (SELECT 1 AS generation, CAST(random() * 1e18 AS BIGINT) AS n, 0 AS pt FROM range(200000)) TO 'lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')";
+    let large = "COPY (SELECT 1 AS generation, CAST(random() * 1e18 AS BIGINT) AS n, 0 AS pt \
+        FROM range(200000)) TO 'lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')";
     let mut limited = Command::new("sh");
     limited
         .args([
@@ -241,7 +258,8 @@ async fn a_write_that_runs_out_of_room_changes_nothing() {
 async fn a_rewrite_does_not_wipe_rows_that_arrived_while_it_ran() {
     let fixture = Fixture::with([]).await;
     fixture.csv("COPY (SELECT 1 AS n, 'a' AS pt) TO 'lake/' PARTITIONED BY (pt)");
-    let rewrite = "COPY (SELECT n, pt FROM 'lake/', range(3000000)) TO 'lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')";
+    let rewrite = "COPY (SELECT n, pt FROM 'lake/', range(3000000)) TO 'lake/' PARTITIONED BY (pt) \
+        OPTIONS (mode 'overwrite')";
     let mut child = fixture.command(&["-c", rewrite]).spawn().unwrap();
     wait_for(&fixture, &mut child, ".staged");
     signal(&child, "-STOP");
@@ -264,12 +282,18 @@ fn signal(child: &Child, name: &str) {
 /// The same for version 2, which adds `prefix`.
 #[tokio::test]
 async fn a_version_2_journal_is_finished() {
-    let (fixture, id) = (Fixture::with([]).await, "0123456789abcdef0123456789abcdef");
+    let fixture = Fixture::with([]).await;
+    let id = "0123456789abcdef0123456789abcdef";
     for name in [&format!("_dfmongo-{id}-0.staged"), "day__old", "night.csv"] {
         fixture.write(&format!("out/{name}"), "n\n1\n");
     }
     let journal = format!(
-        r#"{{"version":2,"id":"{id}","mode":"overwrite","extension":"csv","prefix":"day","partitions":[{{"folder":"","files":[0]}}]}}"#
+        concat!(
+            r#"{{"version":2,"id":"{}","mode":"overwrite","#,
+            r#""extension":"csv","prefix":"day","#,
+            r#""partitions":[{{"folder":"","files":[0]}}]}}"#,
+        ),
+        id
     );
     fixture.write("out/_dfmongo.commit", journal);
     fixture.csv("COPY (SELECT 2 AS n) TO 'out/' STORED AS CSV OPTIONS (file_prefix 'other')");

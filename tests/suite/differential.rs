@@ -294,10 +294,8 @@ impl Family {
     }
 
     fn test(self, column: &str, random: &mut Rng) -> String {
-        let ((operand, literal), not) = (
-            self.operand(column, random),
-            pick(random, &["", "", "NOT "]),
-        );
+        let (operand, literal) = self.operand(column, random);
+        let not = pick(random, &["", "", "NOT "]);
         match (self, random.u8(..12)) {
             (_, 0) => format!("{operand} IS {not}NULL"),
             (Self::List, _) => format!(
@@ -383,7 +381,8 @@ fn predicate(columns: &Columns, random: &mut Rng, depth: u8) -> String {
 
 /// A query whose rows, once sorted, do not depend on the order of the documents.
 fn query(columns: &Columns, random: &mut Rng) -> String {
-    let (condition, (column, family)) = (predicate(columns, random, 2), pick(random, columns));
+    let condition = predicate(columns, random, 2);
+    let (column, family) = pick(random, columns);
     let sometimes = if random.bool() { &condition } else { "true" };
     match random.u8(..10) {
         0 | 1 => format!("SELECT count(*) FROM t WHERE {condition}"),
@@ -428,11 +427,9 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
                 .value(random),
             )),
         };
-        let (a, b, x) = (
-            field("a", families[0]),
-            field("b", families[1]),
-            Document::from_iter(field("x", families[2])),
-        );
+        let a = field("a", families[0]);
+        let b = field("b", families[1]);
+        let x = Document::from_iter(field("x", families[2]));
         let o = if random.u8(..100) < mess / 2 {
             pick(random, &[bson!(5), bson!([x]), bson!([])])
         } else {
@@ -502,12 +499,10 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
             "o['x']",
         ),
     };
-    let (policy, zone) = (
-        pick(random, &["fail", "fail", "null", "skip"]),
-        pick(
-            random,
-            &["UTC", "Asia/Shanghai", "America/New_York", "+05:30"],
-        ),
+    let policy = pick(random, &["fail", "fail", "null", "skip"]);
+    let zone = pick(
+        random,
+        &["UTC", "Asia/Shanghai", "America/New_York", "+05:30"],
     );
     let declare = |pushdown| {
         table(
@@ -539,8 +534,11 @@ async fn random_table(fixture: &Fixture, random: &mut Rng) -> ([String; 2], Colu
 async fn pushdown_never_changes_a_result() {
     let setting =
         |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (wanted, first_seed) = (setting("DFMONGO_QUERIES", 1000), setting("DFMONGO_SEED", 0));
-    let (fixture, mut compared, mut with_rows) = (Fixture::with([]).await, 0, 0);
+    let wanted = setting("DFMONGO_QUERIES", 1000);
+    let first_seed = setting("DFMONGO_SEED", 0);
+    let fixture = Fixture::with([]).await;
+    let mut compared = 0;
+    let mut with_rows = 0;
     let sessions = [fixture.session().await, fixture.session().await];
     for seed in first_seed.. {
         let mut random = Rng::with_seed(seed);
@@ -568,11 +566,13 @@ async fn pushdown_never_changes_a_result() {
                 continue;
             };
             let found = rows(&sessions[1]).await;
-            // The local plan may never have decoded a column that its optimizer dropped, or stopped at its limit.
+            // The local plan may never have decoded a column that its optimizer dropped, or stopped
+            // at its limit.
             if found.is_err() && sessions[0].sql("SELECT * FROM t").await.is_err() {
                 continue;
             }
-            // A cast or function that fails on some row is reached or not by how DataFusion short-circuits each batch.
+            // A cast or function that fails on some row is reached or not by how DataFusion
+            // short-circuits each batch.
             let sql_failed = |error: &String| {
                 ["Cast error", "Cannot cast", "out of range"]
                     .iter()

@@ -26,10 +26,8 @@ fn declared(name: &str, columns: &str) -> String {
 #[tokio::test]
 async fn every_form_of_dump_gives_the_same_rows() {
     let fixture = Fixture::with([]).await;
-    let (first, second) = (
-        r#"{"_id": 1, "s": "é", "n": {"$numberLong": "5"}}"#,
-        "{_id: 2, s: 'b', n: NumberLong(6)}",
-    );
+    let first = r#"{"_id": 1, "s": "é", "n": {"$numberLong": "5"}}"#;
+    let second = "{_id: 2, s: 'b', n: NumberLong(6)}";
     let binary = bson([
         doc! { "_id": 1, "s": "é", "n": 5_i64 },
         doc! { "_id": 2, "s": "b", "n": 6_i64 },
@@ -80,7 +78,13 @@ async fn every_form_of_dump_gives_the_same_rows() {
 #[tokio::test]
 async fn large_dumps_are_cut_between_documents_and_sampled_throughout() {
     let fixture = Fixture::with([]).await;
-    let document = |n: i32| doc! { "_id": n, "s": "é\\\"}".repeat(n as usize % 300), if n > 12_000 { "late" } else { "early" }: { "_id": n } };
+    let document = |n: i32| {
+        doc! {
+            "_id": n,
+            "s": "é\\\"}".repeat(n as usize % 300),
+            if n > 12_000 { "late" } else { "early" }: { "_id": n },
+        }
+    };
     let json: String = (0..20_000)
         .map(|n| serde_json::to_string(&document(n)).unwrap() + "\n")
         .collect();
@@ -88,7 +92,11 @@ async fn large_dumps_are_cut_between_documents_and_sampled_throughout() {
     fixture.write("big.json", json);
     for name in ["big.bson", "big.json"] {
         let outcome = fixture
-            .run(&(declared(name, "") + "SELECT count(DISTINCT _id), count(late), count(_rest), max(length(s)) FROM t"))
+            .run(
+                &(declared(name, "")
+                    + "SELECT count(DISTINCT _id), count(late), count(_rest), \
+                        max(length(s)) FROM t"),
+            )
             .await;
         assert_eq!(
             (lines(&outcome.batches), outcome.report.notices.len()),
@@ -175,7 +183,8 @@ async fn a_mongodump_folder_is_a_catalog() {
         rows("dump/shop", "SELECT count(*) FROM orders").await,
         ["1"]
     );
-    let listing = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' ORDER BY 1";
+    let listing = "SELECT table_schema, table_name FROM information_schema.tables \
+        WHERE table_type = 'BASE TABLE' ORDER BY 1";
     assert_eq!(rows("dump", listing).await, ["crm|a/b", "shop|orders"]);
 }
 
@@ -196,13 +205,12 @@ fn serve(content: Vec<u8>) -> u16 {
             let (first, last) = range.map_or((0, content.len() - 1), |(first, last)| {
                 (first.parse().unwrap(), last.parse().unwrap())
             });
-            let (status, length, total) = (
-                if range.is_some() { 206 } else { 200 },
-                last + 1 - first,
-                content.len(),
-            );
+            let status = if range.is_some() { 206 } else { 200 };
+            let length = last + 1 - first;
+            let total = content.len();
             let head = format!(
-                "HTTP/1.1 {status} OK\r\nConnection: close\r\nContent-Length: {length}\r\nContent-Range: bytes {first}-{last}/{total}\r\n\r\n"
+                "HTTP/1.1 {status} OK\r\nConnection: close\r\nContent-Length: {length}\r\n\
+                 Content-Range: bytes {first}-{last}/{total}\r\n\r\n"
             );
             client
                 .write_all(

@@ -3,7 +3,8 @@ use datafusion_mongodb::bson::{Bson, doc};
 use crate::fixture::{Fixture, date, decimal, numbered, table};
 use crate::{assert_has, docs};
 
-pub const LAKE: &str = "CREATE EXTERNAL TABLE lake (n BIGINT, pt STRING) STORED AS PARQUET PARTITIONED BY (pt) LOCATION '${dir}/lake/'; ";
+pub const LAKE: &str = "CREATE EXTERNAL TABLE lake (n BIGINT, pt STRING) \
+    STORED AS PARQUET PARTITIONED BY (pt) LOCATION '${dir}/lake/'; ";
 
 fn load(partition: &str, query: &str) -> String {
     format!("{LAKE} INSERT OVERWRITE lake PARTITION (pt='{partition}') {query}")
@@ -63,7 +64,8 @@ async fn writes_are_seen_in_the_same_run() {
 #[tokio::test]
 async fn dynamic_and_mixed_partitions_replace_only_those_that_get_rows() {
     let fixture = Fixture::with([]).await;
-    let script = "CREATE EXTERNAL TABLE two (n INT, day DATE, hour INT) STORED AS PARQUET PARTITIONED BY (day, hour) LOCATION '${dir}/two';
+    let script = "CREATE EXTERNAL TABLE two (n INT, day DATE, hour INT) STORED AS PARQUET \
+        PARTITIONED BY (day, hour) LOCATION '${dir}/two';
         INSERT INTO two VALUES (1, '2023-02-01', 1), (2, '2023-02-02', 1), (3, '2023-02-02', 2);
         INSERT OVERWRITE two PARTITION (day='2023-02-02', hour) VALUES (4, 2), (5, NULL);
         INSERT OVERWRITE two PARTITION (hour=7, day) (n) SELECT 6, DATE '2023-02-03';
@@ -156,10 +158,12 @@ async fn copy_onto_data_needs_a_mode() {
 #[tokio::test]
 async fn insert_converts_without_loss() {
     let fixture = Fixture::with([]).await;
-    let declared = "CREATE EXTERNAL TABLE x (n INT, p DECIMAL(38,18), at TIMESTAMP, s STRUCT<a INT>) STORED AS PARQUET LOCATION '${dir}/x/'; ";
+    let declared = "CREATE EXTERNAL TABLE x (n INT, p DECIMAL(38,18), at TIMESTAMP, \
+        s STRUCT<a INT>) STORED AS PARQUET LOCATION '${dir}/x/'; ";
     let rows = fixture
         .rows(&format!(
-            "{declared} INSERT INTO x VALUES (3.0, 9999999.4999999999, '9999-12-31', {{a: '5'}}); SELECT * FROM x"
+            "{declared} INSERT INTO x VALUES (3.0, 9999999.4999999999, '9999-12-31', \
+             {{a: '5'}}); SELECT * FROM x"
         ))
         .await;
     assert_eq!(
@@ -181,7 +185,8 @@ async fn insert_converts_without_loss() {
             named
         );
     }
-    let exact = "CREATE TABLE m (p DECIMAL(30,9)); INSERT INTO m SELECT coalesce(NULL, 1234567890.123456789) UNION ALL SELECT 2.5";
+    let exact = "CREATE TABLE m (p DECIMAL(30,9)); \
+        INSERT INTO m SELECT coalesce(NULL, 1234567890.123456789) UNION ALL SELECT 2.5";
     assert_eq!(
         fixture
             .rows(&format!("{exact}; SELECT max(p) FROM m"))
@@ -199,7 +204,8 @@ async fn insert_converts_without_loss() {
             "{declared} INSERT INTO x (n, at) SELECT CAST(3.7 AS INT), now()"
         ))
         .await;
-    let mixed = "CREATE TABLE m (s STRING, n BIGINT); INSERT INTO m VALUES ('007', 9007199254740993), (1.10, 1.0), (NULL, '2'); SELECT * FROM m";
+    let mixed = "CREATE TABLE m (s STRING, n BIGINT); \
+        INSERT INTO m VALUES ('007', 9007199254740993), (1.10, 1.0), (NULL, '2'); SELECT * FROM m";
     assert_eq!(
         fixture.rows(mixed).await,
         ["007|9007199254740993", "1.10|1", "NULL|2"]
@@ -217,7 +223,8 @@ async fn a_star_from_an_inferred_table_is_matched_by_name() {
     let fixture = Fixture::with([doc! { "_id": 1, "a": 10, "b": 20 }]).await;
     let insert = |columns, query| {
         format!(
-            "CREATE EXTERNAL TABLE x ({columns}) STORED AS PARQUET LOCATION '${{dir}}/{}/'; INSERT INTO x {query}; SELECT * FROM x",
+            "CREATE EXTERNAL TABLE x ({columns}) STORED AS PARQUET LOCATION '${{dir}}/{}/'; \
+             INSERT INTO x {query}; SELECT * FROM x",
             fastrand::u32(..)
         )
     };
@@ -353,7 +360,8 @@ async fn columns_may_be_added_but_not_changed_or_dropped() {
     let fixture = Fixture::with([]).await;
     let copy = |columns: &str, pt: &str| {
         format!(
-            "COPY (SELECT {columns}, '{pt}' AS pt) TO '${{dir}}/lake/' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')"
+            "COPY (SELECT {columns}, '{pt}' AS pt) TO '${{dir}}/lake/' PARTITIONED BY (pt) \
+             OPTIONS (mode 'overwrite')"
         )
     };
     fixture.run(&copy("'first' AS n", "a")).await;
@@ -385,7 +393,8 @@ async fn files_roll_and_take_their_options() {
         "/lake/' OPTIONS (compression 'snappy', file_size '20KB', row_group_size 1000)",
     );
     let script = format!(
-        "{declared} INSERT INTO lake PARTITION (pt='a') SELECT value * value * 7919 % 1000000007 FROM range(30000); SELECT count(*) FROM lake"
+        "{declared} INSERT INTO lake PARTITION (pt='a') SELECT value * value * 7919 % 1000000007 \
+         FROM range(30000); SELECT count(*) FROM lake"
     );
     assert_eq!(fixture.rows(&script).await, ["30000"]);
     let files = fixture.files("lake/pt=a");
@@ -407,9 +416,11 @@ async fn files_roll_and_take_their_options() {
 #[tokio::test]
 async fn interleaved_partitions_get_one_file_each_though_they_spill() {
     let fixture = Fixture::with([]).await;
-    let copy = "COPY (SELECT value AS n, repeat('x', 4000) AS filler, value % 300 AS pt FROM range(50000)) TO '${dir}/many/' PARTITIONED BY (pt) OPTIONS (compression 'snappy')";
+    let copy = "COPY (SELECT value AS n, repeat('x', 4000) AS filler, value % 300 AS pt \
+        FROM range(50000)) TO '${dir}/many/' PARTITIONED BY (pt) OPTIONS (compression 'snappy')";
     assert_eq!(fixture.run(copy).await.report.written.unwrap().files, 300);
-    let check = "SELECT count(DISTINCT n), count(*), count(*) FILTER (WHERE n % 300 <> CAST(pt AS INT)) FROM '${dir}/many/'";
+    let check = "SELECT count(DISTINCT n), count(*), \
+        count(*) FILTER (WHERE n % 300 <> CAST(pt AS INT)) FROM '${dir}/many/'";
     assert_eq!(fixture.rows(check).await, ["50000|50000|0"]);
 }
 
@@ -424,7 +435,8 @@ async fn an_export_names_its_null_columns_and_joins_files() {
         "\u{feff}zip,city\r\n02110,\"Bos\nton\"\r\n69003,Lyon\r\n",
     );
     let script = table("(zip STRING, typo INT)", &[])
-        + "COPY (SELECT z.zip, city, typo FROM t JOIN '${dir}/zips.csv' z USING (zip)) TO '${dir}/out.parquet'";
+        + "COPY (SELECT z.zip, city, typo FROM t JOIN '${dir}/zips.csv' z USING (zip)) \
+            TO '${dir}/out.parquet'";
     assert_eq!(
         fixture
             .run(&script)

@@ -66,7 +66,12 @@ pub async fn assert_complete((mut numbers, rows): (Vec<String>, SendableRecordBa
 async fn open_cursors(fixture: &Fixture) -> Vec<Bson> {
     let pipeline = [
         doc! { "$currentOp": { "idleCursors": true } },
-        doc! { "$match": { "ns": format!("{}.c", fixture.database.name()), "cursor.cursorId": { "$exists": true } } },
+        doc! {
+            "$match": {
+                "ns": format!("{}.c", fixture.database.name()),
+                "cursor.cursorId": { "$exists": true },
+            },
+        },
     ];
     let operations = fixture
         .database
@@ -89,7 +94,8 @@ async fn open_cursors(fixture: &Fixture) -> Vec<Bson> {
         .await
 }
 
-/// A cursor that is just passing between busy and idle is in neither list, so this may have to look again.
+/// A cursor that is just passing between busy and idle is in neither list, so this may have to look
+/// again.
 async fn some_cursors(fixture: &Fixture) -> Vec<Bson> {
     let mut cursors = Vec::new();
     eventually("a cursor", async || {
@@ -102,10 +108,8 @@ async fn some_cursors(fixture: &Fixture) -> Vec<Bson> {
 
 #[tokio::test]
 async fn ranges_cover_any_id_exactly_once() {
-    let (collated, clustered) = (
-        doc! { "collation": { "locale": "en", "strength": 2 } },
-        doc! { "clusteredIndex": { "key": { "_id": 1 }, "unique": true } },
-    );
+    let collated = doc! { "collation": { "locale": "en", "strength": 2 } };
+    let clustered = doc! { "clusteredIndex": { "key": { "_id": 1 }, "unique": true } };
     for options in [
         doc! {},
         collated.clone(),
@@ -176,7 +180,8 @@ async fn a_collection_dropped_during_a_scan_is_an_error() {
 
 #[tokio::test]
 async fn dropped_connections_are_resumed_or_rerun_within_bounds() {
-    let (mut fixture, proxy) = (Fixture::with(mixed_ids()).await, Proxy::to(server_port()));
+    let mut fixture = Fixture::with(mixed_ids()).await;
+    let proxy = Proxy::to(server_port());
     fixture.uri = fixture
         .uri
         .replace(&server_port().to_string(), &proxy.port.to_string());
@@ -261,7 +266,10 @@ async fn documents_of_16_mb_are_read_and_written() {
         Fixture::with((0..3).map(|n| doc! { "_id": n, "s": "x".repeat((16 << 20) - 100) })).await;
     assert_eq!(
         fixture
-            .rows("COPY c TO '${dir}/c.parquet'; SELECT count(*), min(octet_length(s)) FROM '${dir}/c.parquet'")
+            .rows(
+                "COPY c TO '${dir}/c.parquet'; \
+                 SELECT count(*), min(octet_length(s)) FROM '${dir}/c.parquet'"
+            )
             .await,
         ["3|16777116"]
     );
@@ -276,7 +284,10 @@ async fn sorts_and_joins_spill_under_a_memory_limit() {
         .unwrap();
     let wide = "(SELECT value AS n, repeat('x', 100) || value AS s FROM range(400000))";
     session
-        .sql("SET datafusion.execution.target_partitions = 2; SET datafusion.execution.batch_size = 1024")
+        .sql(
+            "SET datafusion.execution.target_partitions = 2; \
+             SET datafusion.execution.batch_size = 1024",
+        )
         .await
         .unwrap();
     let sorted = session
@@ -304,15 +315,14 @@ async fn sorts_and_joins_spill_under_a_memory_limit() {
 #[tokio::test]
 async fn a_join_that_can_spill_keeps_its_condition() {
     let fixture = Fixture::with((0..400).map(|n| doc! { "_id": n, "k": n % 7, "v": n % 5 })).await;
-    let query = "SELECT a.k, a._id, b.k AS j, b._id AS i FROM c a JOIN c b ON a.k = b.k AND a._id > b._id * 40 ORDER BY 2, 4";
-    let (hashed, sorted) = (
-        fixture.rows(query).await,
-        fixture
-            .rows(&format!(
-                "SET datafusion.optimizer.prefer_hash_join = false; {query}"
-            ))
-            .await,
-    );
+    let query = "SELECT a.k, a._id, b.k AS j, b._id AS i FROM c a JOIN c b ON a.k = b.k \
+        AND a._id > b._id * 40 ORDER BY 2, 4";
+    let hashed = fixture.rows(query).await;
+    let sorted = fixture
+        .rows(&format!(
+            "SET datafusion.optimizer.prefer_hash_join = false; {query}"
+        ))
+        .await;
     assert!(hashed.len() > 100);
     assert_eq!(sorted, hashed);
 }

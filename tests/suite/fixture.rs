@@ -1,5 +1,6 @@
 //! A database and a folder for each test.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
@@ -7,10 +8,13 @@ use std::time::Duration;
 use datafusion_mongodb::bson::{Bson, DateTime, Decimal128, Document, doc};
 use datafusion_mongodb::datafusion::arrow::array::RecordBatch;
 use datafusion_mongodb::mongodb::{Client, Collection, Database};
-use datafusion_mongodb::{Outcome, Session, column_text};
+use datafusion_mongodb::{Outcome, Session, SessionBuilder, column_text};
+use tempfile::TempDir;
 
+/// An ObjectId, as hex.
 pub const OID: &str = "63dca714b8548a78e1dc3238";
 
+/// The loopback port of the server that the tests share.
 pub fn server_port() -> u16 {
     std::env::var("DFMONGO_TEST_PORT")
         .expect("the tests need a server: run them with scripts/test")
@@ -18,40 +22,32 @@ pub fn server_port() -> u16 {
         .unwrap()
 }
 
-/// Makes the servers on these ports a replica set, unless they are one, and waits until the first is its primary.
+/// Makes the servers on these ports a replica set, unless they are one already.
+///
+/// It waits until the first is the primary, and gives a client of that one.
 pub async fn initiate(name: &str, ports: &[u16], mut config: Document) -> Client {
-    let client = Client::with_uri_str(format!(
-        "mongodb://127.0.0.1:{}/?directConnection=true",
-        ports[0]
-    ))
-    .await
-    .unwrap();
+    let uri = format!("mongodb://127.0.0.1:{}/?directConnection=true", ports[0]);
+    let client = Client::with_uri_str(uri).await.unwrap();
+    let admin = client.database("admin");
     let is_primary = async || {
-        client
-            .database("admin")
-            .run_command(doc! { "hello": 1 })
-            .await
-            .unwrap()
-            .get_bool("isWritablePrimary")
-            .unwrap()
+        let hello = admin.run_command(doc! { "hello": 1 }).await.unwrap();
+        hello.get_bool("isWritablePrimary").unwrap()
     };
     if !is_primary().await {
-        let members = ports
-            .iter()
-            .zip(0..)
-            .map(|(port, id)| doc! { "_id": id, "host": format!("127.0.0.1:{port}") });
-        config.extend(doc! { "_id": name, "members": members.collect::<Vec<_>>() });
-        // Another test may be doing the same.
-        client
-            .database("admin")
-            .run_command(doc! { "replSetInitiate": config })
-            .await
-            .ok();
+        let mut members = Vec::new();
+        for (port, id) in ports.iter().zip(0..) {
+            members.push(doc! { "_id": id, "host": format!("127.0.0.1:{port}") });
+        }
+        config.extend(doc! { "_id": name, "members": members });
+        // This may fail because another test is doing the same.
+        let command = doc! { "replSetInitiate": config };
+        admin.run_command(command).await.ok();
         eventually("a primary", is_primary).await;
     }
     client
 }
 
+/// Waits until `holds` is true, and fails after two minutes of waiting.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     for _ in 0..2400 {
         if holds().await {
@@ -62,145 +58,131 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     panic!("gave up waiting for {what}");
 }
 
+/// One test's own database and temporary folder.
 pub struct Fixture {
     pub database: Database,
     pub uri: String,
-    pub folder: tempfile::TempDir,
+    pub folder: TempDir,
     /// Environment variables for the command.
     pub environment: Vec<(&'static str, String)>,
 }
 
 impl Fixture {
-    /// The documents go into the collection `c`.
+    /// A database on the shared server, with these documents in its collection `c`.
     pub async fn with(documents: impl IntoIterator<Item = Document>) -> Self {
         Self::created(doc! {}, documents).await
     }
 
-    /// `options` are those of the `create` command.
+    /// The same as [`Self::with`], but `c` is made with these options of the `create` command.
     pub async fn created(options: Document, documents: impl IntoIterator<Item = Document>) -> Self {
         initiate("tests", &[server_port()], doc! {}).await;
-        let fixture = Self::on(
-            &format!("127.0.0.1:{}", server_port()),
-            "directConnection=true",
-        )
-        .await;
+        let host = format!("127.0.0.1:{}", server_port());
+        let fixture = Self::on(&host, "directConnection=true").await;
         fixture.create("c", options, documents).await;
         fixture
     }
 
+    /// An empty database, with a random name, on these hosts.
     pub async fn on(hosts: &str, uri_options: &str) -> Self {
         let uri = format!("mongodb://{hosts}/test_{}?{uri_options}", fastrand::u64(..));
-        let database = Client::with_uri_str(&uri)
-            .await
-            .unwrap()
-            .default_database()
-            .unwrap();
+        let client = Client::with_uri_str(&uri).await.unwrap();
         Self {
-            database,
+            database: client.default_database().unwrap(),
             uri,
             folder: tempfile::tempdir().unwrap(),
             environment: Vec::new(),
         }
     }
 
+    /// Makes a collection with these options of the `create` command, and fills it.
     pub async fn create(
         &self,
         name: &str,
         options: Document,
         documents: impl IntoIterator<Item = Document>,
     ) {
-        self.database
-            .run_command(doc! { "create": name }.into_iter().chain(options).collect())
-            .await
-            .unwrap();
+        let mut command = doc! { "create": name };
+        command.extend(options);
+        self.database.run_command(command).await.unwrap();
         let documents: Vec<_> = documents.into_iter().collect();
         if !documents.is_empty() {
-            self.database
-                .collection(name)
-                .insert_many(documents)
-                .await
-                .unwrap();
+            let collection = self.database.collection(name);
+            collection.insert_many(documents).await.unwrap();
         }
     }
 
+    /// Builds an index on the collection `c`.
     pub async fn index(&self, keys: Document) {
-        self.database
-            .run_command(doc! { "createIndexes": "c", "indexes": [{ "name": keys.to_string(), "key": keys }] })
-            .await
-            .unwrap();
+        let index = doc! { "name": keys.to_string(), "key": keys };
+        let command = doc! { "createIndexes": "c", "indexes": [index] };
+        self.database.run_command(command).await.unwrap();
     }
 
+    /// The collection `c`.
     pub fn collection(&self) -> Collection<Document> {
         self.database.collection("c")
     }
 
+    /// The path of a file in the fixture's folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
+    /// Writes a file in the fixture's folder, and makes the folders above it.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        std::fs::write(self.path(name), content).unwrap();
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
     }
 
     /// Every file below a folder, by its path from there.
     pub fn files(&self, folder: &str) -> Vec<String> {
         let root = self.path(folder);
-        let mut files: Vec<_> = walk(&root)
-            .iter()
-            .map(|file| {
-                file.strip_prefix(&root)
-                    .unwrap()
-                    .to_string_lossy()
-                    .into_owned()
-            })
-            .collect();
+        let mut files = Vec::new();
+        for file in walk(&root) {
+            let relative = file.strip_prefix(&root).unwrap();
+            files.push(relative.to_string_lossy().into_owned());
+        }
         files.sort();
         files
     }
 
-    /// In its SQL, `${uri}` is the database and `${dir}` the folder.
+    /// A new session. In its SQL, `${uri}` is the database and `${dir}` the folder.
     pub async fn session(&self) -> Session {
         self.builder().build().await.unwrap()
     }
 
-    pub fn builder(&self) -> datafusion_mongodb::SessionBuilder {
+    /// The builder of [`Self::session`], for a test that changes its settings.
+    pub fn builder(&self) -> SessionBuilder {
         Session::builder()
             .source(&self.uri)
             .param("uri", &self.uri)
             .param("dir", self.folder.path().to_string_lossy())
     }
 
-    /// Runs a script in a session of its own.
+    /// Runs a script that must succeed, in a session of its own.
     pub async fn run(&self, script: &str) -> Outcome {
-        self.session()
-            .await
-            .sql(script)
-            .await
-            .unwrap_or_else(|error| panic!("{error}\nin: {script}"))
+        let outcome = self.session().await.sql(script).await;
+        outcome.unwrap_or_else(|error| panic!("{error}\nin: {script}"))
     }
 
+    /// The rows of a script that must succeed, as [`lines`].
     pub async fn rows(&self, script: &str) -> Vec<String> {
         lines(&self.run(script).await.batches)
     }
 
+    /// The error of a script that must fail.
     pub async fn error(&self, script: &str) -> String {
-        self.session()
-            .await
-            .sql(script)
-            .await
-            .expect_err(script)
-            .to_string()
+        let outcome = self.session().await.sql(script).await;
+        outcome.expect_err(script).to_string()
     }
 
     /// The `_id`s that pass a condition, in order and with spaces between them.
+    ///
+    /// They come from the table `t` that `declaration` makes, or from `c` if that is empty.
     pub async fn ids(&self, declaration: &str, condition: &str) -> String {
         let source = if declaration.is_empty() { "c" } else { "t" };
-        self.rows(&format!(
-            "{declaration} SELECT _id FROM {source} WHERE {condition} ORDER BY _id"
-        ))
-        .await
-        .join(" ")
+        let query = format!("SELECT _id FROM {source} WHERE {condition} ORDER BY _id");
+        self.rows(&format!("{declaration} {query}")).await.join(" ")
     }
 
     /// The command, in the fixture's folder, with no settings but the fixture's own.
@@ -211,24 +193,19 @@ impl Fixture {
             .env("MONGODB_URI", &self.uri)
             .env("HOME", self.folder.path())
             .envs(self.environment.clone())
-            .current_dir(self.folder.path());
-        command.args(arguments).args(
-            ["--param", &format!("uri={}", self.uri), "--param", "dir=."]
-                .into_iter()
-                .filter(|_| {
-                    !matches!(
-                        arguments.first(),
-                        Some(&("schema" | "replicate" | "verify"))
-                    )
-                }),
-        );
-        command
+            .current_dir(self.folder.path())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+            .stderr(Stdio::piped())
+            .args(arguments);
+        let takes_params = !matches!(arguments, ["schema" | "replicate" | "verify", ..]);
+        if takes_params {
+            command.args(["--param", &format!("uri={}", self.uri), "--param", "dir=."]);
+        }
         command
     }
 
+    /// Runs the command to its end.
     pub fn dfmongo(&self, arguments: &[&str]) -> Finished {
         self.command(arguments).output().unwrap().into()
     }
@@ -241,6 +218,7 @@ impl Fixture {
     }
 }
 
+/// What a process that has ended left behind. It has no `code` if a signal ended it.
 #[derive(Debug)]
 pub struct Finished {
     pub code: Option<i32>,
@@ -259,52 +237,51 @@ impl From<Output> for Finished {
     }
 }
 
+/// Every file below a folder. A folder that is not there has none.
 fn walk(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    entries
-        .flat_map(|path| {
-            if path.is_dir() {
-                walk(&path)
-            } else {
-                vec![path]
-            }
-        })
-        .collect()
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let mut files = Vec::new();
+    for entry in entries.flatten() {
+        let path = entry.path();
+        if path.is_dir() {
+            files.extend(walk(&path));
+        } else {
+            files.push(path);
+        }
+    }
+    files
 }
 
 /// Each row as its values with `|` between them.
 pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
-    let batch_lines = |batch: &RecordBatch| {
-        let columns: Vec<_> = batch
-            .schema()
-            .fields()
-            .iter()
-            .zip(batch.columns())
-            .map(|(field, array)| column_text(field, array).unwrap())
-            .collect();
-        (0..batch.num_rows()).map(move |row| {
-            columns
+    let mut lines = Vec::new();
+    for batch in batches {
+        let mut columns = Vec::new();
+        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            columns.push(column_text(field, array).unwrap());
+        }
+        for row in 0..batch.num_rows() {
+            let values: Vec<_> = columns
                 .iter()
                 .map(|column| column[row].as_deref().unwrap_or("NULL"))
-                .collect::<Vec<_>>()
-                .join("|")
-        })
-    };
-    batches.iter().flat_map(batch_lines).collect()
+                .collect();
+            lines.push(values.join("|"));
+        }
+    }
+    lines
 }
 
-/// Declares the table `t` over the collection `c`.
+/// The statement that declares the table `t` over the collection `c`.
 pub fn table(columns: &str, options: &[(&str, &str)]) -> String {
     let options: String = options
         .iter()
         .map(|(key, value)| format!(", {key} '{}'", value.replace('\'', "''")))
         .collect();
     format!(
-        "CREATE EXTERNAL TABLE t {columns} STORED AS MONGODB LOCATION '${{uri}}' OPTIONS (collection 'c'{options}); "
+        "CREATE EXTERNAL TABLE t {columns} STORED AS MONGODB LOCATION '${{uri}}' \
+         OPTIONS (collection 'c'{options}); "
     )
 }
 
@@ -313,19 +290,18 @@ pub const MISSING: Bson = Bson::Undefined;
 
 /// One document for each value, with `_id` 1, 2, 3 and so on.
 pub fn numbered(field: &str, values: impl IntoIterator<Item = Bson>) -> Vec<Document> {
-    values
-        .into_iter()
-        .zip(1..)
-        .map(|(value, id)| {
-            if value == MISSING {
-                doc! { "_id": id }
-            } else {
-                doc! { "_id": id, field: value }
-            }
-        })
-        .collect()
+    let mut documents = Vec::new();
+    for (value, id) in values.into_iter().zip(1..) {
+        let mut document = doc! { "_id": id };
+        if value != MISSING {
+            document.insert(field, value);
+        }
+        documents.push(document);
+    }
+    documents
 }
 
+/// [`numbered`] documents whose values are written as `bson!` takes them: `docs!("n": 1, "x")`.
 #[macro_export]
 macro_rules! docs {
     ($field:literal: $($value:tt),* $(,)?) => {
@@ -333,6 +309,7 @@ macro_rules! docs {
     };
 }
 
+/// Asserts that a text holds each of the parts.
 #[macro_export]
 macro_rules! assert_has {
     ($text:expr, $($part:expr),+ $(,)?) => {{
@@ -345,10 +322,8 @@ pub fn decimal(text: &str) -> Decimal128 {
     text.parse().unwrap()
 }
 
+/// A BSON date, from RFC 3339 text.
 pub fn date(text: &str) -> DateTime {
-    DateTime::from_millis(
-        chrono::DateTime::parse_from_rfc3339(text)
-            .unwrap()
-            .timestamp_millis(),
-    )
+    let time = chrono::DateTime::parse_from_rfc3339(text).unwrap();
+    DateTime::from_millis(time.timestamp_millis())
 }

@@ -16,7 +16,11 @@ fn document(n: i32) -> Document {
     let millis = date("2023-01-01T00:00:00Z").timestamp_millis() + i64::from(n) * 3_600_000;
     let mut document = doc! {
         "_id": ObjectId::from_parts((millis / 1000) as u32, [0; 5], [0; 3]),
-        "n": n, "f": f64::from(n) / 4.0, "p": decimal(&format!("{n}.50")), "s": format!("key{n:05}"), "ts": DateTime::from_millis(millis),
+        "n": n,
+        "f": f64::from(n) / 4.0,
+        "p": decimal(&format!("{n}.50")),
+        "s": format!("key{n:05}"),
+        "ts": DateTime::from_millis(millis),
         "rare": n < 5, "a": { "x": n }, "tags": [format!("t{n}"), "all"], "g": n % 4, "h": n / 4,
     };
     document.extend((n >= 3).then(|| ("often".to_owned(), 1.into())));
@@ -63,12 +67,11 @@ impl Watched {
 
     /// The rows, and the operations that they took.
     async fn run(&self, query: &str) -> (Vec<String>, Vec<Document>) {
-        let (database, profile) = (
-            &self.fixture.database,
-            self.fixture
-                .database
-                .collection::<Document>("system.profile"),
-        );
+        let database = &self.fixture.database;
+        let profile = self
+            .fixture
+            .database
+            .collection::<Document>("system.profile");
         profile.drop().await.unwrap();
         database.run_command(doc! { "profile": 2 }).await.unwrap();
         let rows = lines(&self.session.sql(query).await.unwrap().batches);
@@ -94,10 +97,8 @@ impl Watched {
                     .iter()
                     .all(|operation| operation.get_str("appName").unwrap() == "datafusion-mongodb")
         );
-        let (documents, keys) = (
-            total(&operations, "docsExamined"),
-            total(&operations, "keysExamined"),
-        );
+        let documents = total(&operations, "docsExamined");
+        let keys = total(&operations, "keysExamined");
         assert!(
             documents <= most_examined && keys <= 2 * most_examined + 40,
             "{documents} documents and {keys} keys for {query}"

@@ -28,10 +28,8 @@ async fn inferred(documents: Vec<Document>) -> String {
         .find_map(|line| line.strip_prefix("  v ")?.split(", --").next())
         .unwrap()
         .to_owned();
-    let (direct, declared) = (
-        "SELECT v FROM c ORDER BY _id",
-        format!("{ddl} SELECT v FROM c ORDER BY _id"),
-    );
+    let direct = "SELECT v FROM c ORDER BY _id";
+    let declared = format!("{ddl} SELECT v FROM c ORDER BY _id");
     assert_eq!(fixture.rows(direct).await, fixture.rows(&declared).await);
     format!("{sql_type}: {}", fixture.rows(direct).await.join(" "))
 }
@@ -98,8 +96,12 @@ async fn ids_are_text_that_remembers_its_type() {
     };
     let fixture =
         Fixture::with([doc! { "_id": ObjectId::parse_str(OID).unwrap(), "u": uuid }]).await;
-    let outcome =
-        fixture.run("SELECT _id, u, object_id_time(_id) FROM c WHERE u = '00000000-0000-0000-0000-000000000007'").await;
+    let outcome = fixture
+        .run(
+            "SELECT _id, u, object_id_time(_id) FROM c WHERE u = \
+             '00000000-0000-0000-0000-000000000007'",
+        )
+        .await;
     assert_eq!(
         lines(&outcome.batches),
         [format!(
@@ -115,11 +117,23 @@ async fn ids_are_text_that_remembers_its_type() {
 
 #[tokio::test]
 async fn odd_names_match_as_typed() {
-    let fixture = Fixture::with([
-        doc! { "_id": 1, "userId": 1, "userid": 2, "a.b": 3, "a": { "b": 4 }, "$c": 5, "_rest": 6, "": 7, "select": 8, "${x}": 9 },
-    ])
+    let fixture = Fixture::with([doc! {
+        "_id": 1,
+        "userId": 1,
+        "userid": 2,
+        "a.b": 3,
+        "a": { "b": 4 },
+        "$c": 5,
+        "_rest": 6,
+        "": 7,
+        "select": 8,
+        "${x}": 9,
+    }])
     .await;
-    let query = r#"SELECT userId, userid, "a.b", a['b'], "$c", "select", _rest FROM c WHERE "a.b" = 3 AND "$c" = 5"#;
+    let query = concat!(
+        r#"SELECT userId, userid, "a.b", a['b'], "$c", "select", _rest "#,
+        r#"FROM c WHERE "a.b" = 3 AND "$c" = 5"#,
+    );
     let ddl = fixture.session().await.schema_ddl("c").await.unwrap();
     for script in [query.to_owned(), ddl + query] {
         assert_eq!(
@@ -256,7 +270,10 @@ async fn empty_and_deep_values_reach_parquet() {
     let fixture =
         Fixture::with([doc! { "_id": 1, "o": {}, "l": [], "n": null, "deep": deep }]).await;
     let rows = fixture
-        .rows("COPY (SELECT * FROM c) TO '${dir}/all.parquet'; SELECT o, l, n, deep FROM '${dir}/all.parquet'")
+        .rows(
+            "COPY (SELECT * FROM c) TO '${dir}/all.parquet'; \
+             SELECT o, l, n, deep FROM '${dir}/all.parquet'",
+        )
         .await;
     assert!(rows[0].starts_with("{}|[]|NULL|"));
     assert_eq!(rows[0].matches("d").count(), 90);

@@ -37,8 +37,15 @@ fn uuid(byte: u8) -> Binary {
 #[tokio::test]
 async fn a_mapping_is_applied_in_reverse() {
     let original = doc! {
-        "_id": ObjectId::parse_str(OID).unwrap(), "amount": decimal("9999999.50"), "n": 7, "at": date("2023-02-02T00:00:00+08:00"),
-        "address": { "city": "Lyon", "zip": "69001" }, "tags": ["a", "b"], "sizes": [1, 2], "key": uuid(7), "meta": { "k": [1, { "x": 2 }] },
+        "_id": ObjectId::parse_str(OID).unwrap(),
+        "amount": decimal("9999999.50"),
+        "n": 7,
+        "at": date("2023-02-02T00:00:00+08:00"),
+        "address": { "city": "Lyon", "zip": "69001" },
+        "tags": ["a", "b"],
+        "sizes": [1, 2],
+        "key": uuid(7),
+        "meta": { "k": [1, { "x": 2 }] },
         "other": { "owner": ObjectId::parse_str(OID).unwrap() },
     };
     let fixture = Fixture::with([
@@ -46,9 +53,12 @@ async fn a_mapping_is_applied_in_reverse() {
         doc! { "_id": ObjectId::from_bytes([0xff; 12]), "tags": [] },
     ])
     .await;
-    let columns = "(id STRING, amount DECIMAL(12,2), n INT, day DATE, city STRING, tags STRING, sizes STRING, code STRING, meta STRING, more STRING, origin STRING)";
-    let mapping = r#"{name: '_id', type: 'string'} {name: 'amount', type: 'double'} 'n' 'at' 'address.city' {name: 'tags', splitter: ','}
-        {name: 'sizes', splitter: '|', itemtype: 'int'} {name: 'key', type: 'uuid'} {name: 'meta', type: 'document'} 'combine()' "'mongo'""#;
+    let columns = "(id STRING, amount DECIMAL(12,2), n INT, day DATE, city STRING, tags STRING, \
+        sizes STRING, code STRING, meta STRING, more STRING, origin STRING)";
+    let mapping = "{name: '_id', type: 'string'} {name: 'amount', type: 'double'} 'n' 'at' \
+        'address.city' {name: 'tags', splitter: ','}
+        {name: 'sizes', splitter: '|', itemtype: 'int'} {name: 'key', type: 'uuid'} \
+        {name: 'meta', type: 'document'} 'combine()' \"'mongo'\"";
     let options = [
         ("mapping", mapping),
         ("json", "relaxed"),
@@ -66,16 +76,39 @@ async fn a_mapping_is_applied_in_reverse() {
 
 #[tokio::test]
 async fn an_undeclared_collection_takes_columns_by_name_in_its_own_types() {
-    let first = doc! { "_id": 1, "owner": ObjectId::from_bytes([1; 12]), "at": date("2020-01-01T00:00:00Z"), "price": decimal("1.5"), "big": 1_i64, "code": "007" };
+    let first = doc! {
+        "_id": 1,
+        "owner": ObjectId::from_bytes([1; 12]),
+        "at": date("2020-01-01T00:00:00Z"),
+        "price": decimal("1.5"),
+        "big": 1_i64,
+        "code": "007",
+    };
     let fixture = Fixture::with([first]).await;
     fixture.write(
         "new.csv",
         format!("code,_id,price,owner,at,big,fresh\n{OID},2,19.99,{OID},2023-02-02T10:00:00Z,5,\n"),
     );
-    fixture.run("INSERT INTO c SELECT * FROM '${dir}/new.csv'; INSERT INTO c (_id, at, price) VALUES (3, '2023-02-03', 1234567890123456.789)").await;
+    fixture
+        .run(
+            "INSERT INTO c SELECT * FROM '${dir}/new.csv'; \
+             INSERT INTO c (_id, at, price) VALUES (3, '2023-02-03', 1234567890123456.789)",
+        )
+        .await;
     let expected = [
-        doc! { "_id": 2, "code": OID, "price": decimal("19.99"), "owner": ObjectId::parse_str(OID).unwrap(), "at": date("2023-02-02T10:00:00Z"), "big": 5_i64 },
-        doc! { "_id": 3, "at": date("2023-02-03T00:00:00Z"), "price": decimal("1234567890123456.789") },
+        doc! {
+            "_id": 2,
+            "code": OID,
+            "price": decimal("19.99"),
+            "owner": ObjectId::parse_str(OID).unwrap(),
+            "at": date("2023-02-02T10:00:00Z"),
+            "big": 5_i64,
+        },
+        doc! {
+            "_id": 3,
+            "at": date("2023-02-03T00:00:00Z"),
+            "price": decimal("1234567890123456.789"),
+        },
     ];
     assert_eq!(stored(&fixture, "c").await[1..], expected);
 
@@ -218,9 +251,12 @@ async fn a_collection_can_be_inserted_into_itself() {
 
 #[tokio::test]
 async fn too_many_misfits_write_nothing() {
-    let fixture = Fixture::with(
-        (0..4000).map(|n| doc! { "n": if n < 3900 { Bson::from(n) } else { "x".into() }, "pad": "x".repeat(8000) }),
-    )
+    let fixture = Fixture::with((0..4000).map(|n| {
+        doc! {
+            "n": if n < 3900 { Bson::from(n) } else { "x".into() },
+            "pad": "x".repeat(8000),
+        }
+    }))
     .await;
     let columns = "(n INT, pad STRING)";
     let script = table(columns, &[("on_error", "skip"), ("max_errors", "1%")])
@@ -299,14 +335,15 @@ fn documents(random: &mut Rng, depth: usize) -> impl Fn(&mut Rng) -> Document + 
 async fn documents_come_back_from_parquet_as_they_were() {
     for seed in 0..40 {
         let mut random = Rng::with_seed(seed);
-        let (make, id) = (documents(&mut random, 0), |n: u8| {
+        let make = documents(&mut random, 0);
+        let id = |n: u8| {
             [
                 Bson::from(ObjectId::from_bytes([n; 12])),
                 format!("{n:024x}").into(),
                 uuid(n).into(),
             ][seed as usize % 3]
                 .clone()
-        });
+        };
         let fixture = Fixture::with((0..30).map(|n| {
             doc! { "_id": id(n) }
                 .into_iter()
@@ -331,7 +368,12 @@ async fn documents_come_back_from_parquet_as_they_were() {
 
 #[tokio::test]
 async fn rest_merges_back_into_structs_and_lists() {
-    let original = doc! { "_id": 1, "a": { "x": 1, "y": 2 }, "items": [{ "k": 1 }, { "k": 2, "extra": true }], "new": "n" };
+    let original = doc! {
+        "_id": 1,
+        "a": { "x": 1, "y": 2 },
+        "items": [{ "k": 1 }, { "k": 2, "extra": true }],
+        "new": "n",
+    };
     let fixture = Fixture::with([original.clone()]).await;
     let columns = "(_id INT, a STRUCT<x INT>, items STRUCT<k INT>[], _rest STRING)";
     fixture

@@ -10,9 +10,20 @@ use crate::inserts::stored;
 
 fn orders() -> Vec<Document> {
     vec![
-        doc! { "_id": ObjectId::parse_str(OID).unwrap(), "n": 1, "amount": decimal("9999999.4999999999"), "at": date("2023-02-02T20:00:00Z"),
-        "address": { "city": "Lyon", "zip": "69001" }, "tags": ["a", "b"] },
-        doc! { "_id": ObjectId::from_bytes([0xff; 12]), "n": 2, "amount": decimal("1.5"), "address.city": "flat, \"odd\"" },
+        doc! {
+            "_id": ObjectId::parse_str(OID).unwrap(),
+            "n": 1,
+            "amount": decimal("9999999.4999999999"),
+            "at": date("2023-02-02T20:00:00Z"),
+            "address": { "city": "Lyon", "zip": "69001" },
+            "tags": ["a", "b"],
+        },
+        doc! {
+            "_id": ObjectId::from_bytes([0xff; 12]),
+            "n": 2,
+            "amount": decimal("1.5"),
+            "address.city": "flat, \"odd\"",
+        },
     ]
 }
 
@@ -28,14 +39,40 @@ fn with(mut base: Value, more: Value) -> Value {
 }
 
 fn addax(fixture: &Fixture, parameter: Value, writer: &str, written: Value) -> Value {
-    let connection = json!({ "address": [address()], "database": fixture.database.name(), "collection": "c", "authDb": "admin" });
-    let reader = json!({ "name": "mongodbreader", "parameter": with(json!({ "username": "", "password": "", "connection": connection }), parameter) });
-    json!({ "job": { "setting": { "speed": { "channel": "2", "bytes": -1 } }, "content": { "reader": reader, "writer": { "name": writer, "parameter": written } } } })
+    let connection = json!({
+        "address": [address()],
+        "database": fixture.database.name(),
+        "collection": "c",
+        "authDb": "admin",
+    });
+    let reader = json!({
+        "name": "mongodbreader",
+        "parameter": with(json!({
+            "username": "",
+            "password": "",
+            "connection": connection,
+        }), parameter),
+    });
+    json!({
+        "job": {
+            "setting": { "speed": { "channel": "2", "bytes": -1 } },
+            "content": { "reader": reader, "writer": { "name": writer, "parameter": written } },
+        },
+    })
 }
 
 fn datax(fixture: &Fixture, columns: Value, writer: &str, written: Value) -> Value {
-    let parameter = json!({ "address": [address()], "userName": "", "dbName": fixture.database.name(), "collectionName": "c", "column": columns });
-    let content = json!({ "reader": { "name": "mongodbreader", "parameter": parameter }, "writer": { "name": writer, "parameter": written } });
+    let parameter = json!({
+        "address": [address()],
+        "userName": "",
+        "dbName": fixture.database.name(),
+        "collectionName": "c",
+        "column": columns,
+    });
+    let content = json!({
+        "reader": { "name": "mongodbreader", "parameter": parameter },
+        "writer": { "name": writer, "parameter": written },
+    });
     json!({ "job": { "content": [content] } })
 }
 
@@ -151,7 +188,8 @@ async fn dataworks_fills_a_maxcompute_table() {
         "orders.sql",
         example("orders.sql") + "ALTER TABLE orders ADD IF NOT EXISTS PARTITION (pt='20230202');",
     );
-    let (job, source) = (example("dataworks.json"), format!("shop={}", fixture.uri));
+    let job = example("dataworks.json");
+    let source = format!("shop={}", fixture.uri);
     let arguments = [
         "-f",
         "orders.sql",
@@ -164,7 +202,11 @@ async fn dataworks_fills_a_maxcompute_table() {
     ];
     let check = "SELECT * FROM 'lake/orders/' ORDER BY id LIMIT 1";
     let expected = [format!(
-        r#"{OID},9999999.499999999900000000,Lyon,"a,b","{{""n"":1,""at"":""2023-02-02T20:00:00.000Z"",""address"":{{""zip"":""69001""}}}}",20230202"#
+        concat!(
+            r#"{},9999999.499999999900000000,Lyon,"a,b","{{""n"":1,"#,
+            r#"""at"":""2023-02-02T20:00:00.000Z"",""address"":{{""zip"":""69001""}}}}",20230202"#,
+        ),
+        OID
     )];
     succeed(&fixture, &job, &arguments);
     assert_has!(
@@ -237,8 +279,20 @@ async fn dataworks_fills_a_maxcompute_table() {
 #[tokio::test]
 async fn datax_text_files_share_their_folder() {
     let fixture = Fixture::with(orders()).await;
-    let columns = json!([{ "name": "n", "type": "Int" }, { "name": "address.city", "type": "String" }, { "name": "at", "type": "date" }, { "name": "tags", "type": "Array", "splitter": " " }]);
-    let written = json!({ "path": "out", "fileName": "orders", "writeMode": "truncate", "fieldDelimiter": "|", "dateFormat": "yyyy-MM-dd HH'h'", "header": ["n", "city", "at", "tags"] });
+    let columns = json!([
+        { "name": "n", "type": "Int" },
+        { "name": "address.city", "type": "String" },
+        { "name": "at", "type": "date" },
+        { "name": "tags", "type": "Array", "splitter": " " },
+    ]);
+    let written = json!({
+        "path": "out",
+        "fileName": "orders",
+        "writeMode": "truncate",
+        "fieldDelimiter": "|",
+        "dateFormat": "yyyy-MM-dd HH'h'",
+        "header": ["n", "city", "at", "tags"],
+    });
     for name in ["orders__0f3a", "users__0f3a.csv", "orders.json"] {
         fixture.write(&format!("out/{name}"), "other");
     }
@@ -270,8 +324,20 @@ async fn datax_text_files_share_their_folder() {
 #[tokio::test]
 async fn hdfs_types_error_limits_and_other_writers() {
     let fixture = Fixture::with([orders(), vec![doc! { "n": "many" }]].concat()).await;
-    let columns = json!([{ "name": "count", "type": "INT" }, { "name": "amount", "type": "decimal(20, 10)" }, { "name": "tags", "type": "array<string>" }]);
-    let written = json!({ "defaultFS": "file:///", "path": fixture.path("lake"), "fileName": "x", "fileType": "parquet", "writeMode": "overwrite", "compress": "SNAPPY", "column": columns });
+    let columns = json!([
+        { "name": "count", "type": "INT" },
+        { "name": "amount", "type": "decimal(20, 10)" },
+        { "name": "tags", "type": "array<string>" },
+    ]);
+    let written = json!({
+        "defaultFS": "file:///",
+        "path": fixture.path("lake"),
+        "fileName": "x",
+        "fileType": "parquet",
+        "writeMode": "overwrite",
+        "compress": "SNAPPY",
+        "column": columns,
+    });
     let mut job = addax(
         &fixture,
         json!({ "column": ["n", "amount", "tags"] }),
@@ -313,15 +379,34 @@ async fn hdfs_types_error_limits_and_other_writers() {
 #[tokio::test]
 async fn mongodbwriter_copies_and_upserts() {
     let fixture = Fixture::with(orders()).await;
-    let connection = |name: &str| json!({ "address": [address()], "database": fixture.database.name(), "collection": name });
-    let whole = json!({ "connection": [connection("whole")], "column": ["*"], "writeMode": "update(_id)", "batchSize": 1 });
+    let connection = |name: &str| {
+        json!({
+            "address": [address()],
+            "database": fixture.database.name(),
+            "collection": name,
+        })
+    };
+    let whole = json!({
+        "connection": [connection("whole")],
+        "column": ["*"],
+        "writeMode": "update(_id)",
+        "batchSize": 1,
+    });
     let job = addax(&fixture, json!({ "column": ["*"] }), "mongodbwriter", whole);
     succeed(&fixture, &job, &[]);
     assert_has!(succeed(&fixture, &job, &[]).stderr, "replacing 2");
     assert_eq!(stored(&fixture, "whole").await, orders());
 
-    let read = json!([{ "name": "_id", "type": "string" }, { "name": "n", "type": "int" }, { "name": "tags", "type": "array", "splitter": "," }]);
-    let columns = json!([{ "name": "_id", "type": "string" }, { "name": "x.n", "type": "string" }, { "name": "labels", "type": "Array", "splitter": "," }]);
+    let read = json!([
+        { "name": "_id", "type": "string" },
+        { "name": "n", "type": "int" },
+        { "name": "tags", "type": "array", "splitter": "," },
+    ]);
+    let columns = json!([
+        { "name": "_id", "type": "string" },
+        { "name": "x.n", "type": "string" },
+        { "name": "labels", "type": "Array", "splitter": "," },
+    ]);
     let written = with(
         connection("part"),
         json!({ "column": columns, "writeMode": { "isReplace": "true", "replaceKey": "_id" } }),
@@ -347,22 +432,54 @@ async fn cdap_schema_and_error_modes() {
         .concat(),
     )
     .await;
-    let record = json!({ "type": "record", "name": "place", "fields": [{ "name": "city", "type": ["string", "null"] }] });
+    let record = json!({
+        "type": "record",
+        "name": "place",
+        "fields": [{ "name": "city", "type": ["string", "null"] }],
+    });
     let fields = json!([
         { "name": "_id", "type": "bytes" }, { "name": "n", "type": "int" },
-        { "name": "amount", "type": { "type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 10 } },
+        {
+            "name": "amount",
+            "type": { "type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 10 },
+        },
         { "name": "at", "type": [{ "type": "long", "logicalType": "timestamp-micros" }, "null"] },
-        { "name": "address", "type": [record, "null"] }, { "name": "billing", "type": ["place", "null"] },
+        { "name": "address", "type": [record, "null"] },
+        { "name": "billing", "type": ["place", "null"] },
         { "name": "tags", "type": [{ "type": "array", "items": "string" }, "null"] },
         { "name": "m", "type": [{ "type": "map", "keys": "string", "values": "long" }, "null"] },
     ]);
     let properties = json!({
-        "referenceName": "r", "host": "127.0.0.1", "port": "${port}", "database": fixture.database.name(), "collection": "c", "inputQuery": "{ amount: { $gte: 1 } }",
-        "connectionArguments": "directConnection=true;appName=a b", "on-error": "${mode}", "schema": json!({ "type": "record", "name": "etlSchemaBody", "fields": fields }).to_string(),
+        "referenceName": "r",
+        "host": "127.0.0.1",
+        "port": "${port}",
+        "database": fixture.database.name(),
+        "collection": "c",
+        "inputQuery": "{ amount: { $gte: 1 } }",
+        "connectionArguments": "directConnection=true;appName=a b",
+        "on-error": "${mode}",
+        "schema": json!({
+            "type": "record",
+            "name": "etlSchemaBody",
+            "fields": fields,
+        }).to_string(),
     });
     let plugin = json!({ "name": "MongoDB", "type": "batchsource", "properties": properties });
-    let stage = |kind: &str| json!({ "name": kind, "plugin": { "name": "Some", "type": kind, "properties": {} } });
-    let pipeline = |other: &str| json!({ "name": "p", "config": { "connections": [], "stages": [{ "name": "in", "plugin": plugin }, stage(other)] } });
+    let stage = |kind: &str| {
+        json!({
+            "name": kind,
+            "plugin": { "name": "Some", "type": kind, "properties": {} },
+        })
+    };
+    let pipeline = |other: &str| {
+        json!({
+            "name": "p",
+            "config": {
+                "connections": [],
+                "stages": [{ "name": "in", "plugin": plugin }, stage(other)],
+            },
+        })
+    };
     let port = format!("port={}", server_port());
     let arguments =
         |to: &'static str, mode: &'static str| ["--to", to, "--param", &port, "--param", mode];
@@ -424,7 +541,8 @@ async fn files_as_people_save_them_work_and_others_name_the_place() {
         .delete_one(doc! { "n": 2 })
         .await
         .unwrap();
-    let (clean, pretty) = (succeed(&fixture, &job, &[]).stdout, format!("{job:#}"));
+    let clean = succeed(&fixture, &job, &[]).stdout;
+    let pretty = format!("{job:#}");
     let saved = format!(
         "\u{feff}// nightly\n{}\n\n",
         pretty
@@ -573,13 +691,26 @@ async fn a_parameter_is_never_mistaken_for_an_operator_or_left_unbound() {
 async fn hive_columns_convert_as_in_datax_and_a_redirect_spares_other_files() {
     let fixture = Fixture::with([doc! { "ok": true, "at": date("2023-02-02T20:00:00.5Z") }]).await;
     fixture.csv("COPY (SELECT 1 AS mine) TO 'lake/top.parquet'");
-    let read = json!([{ "name": "ok", "type": "Boolean" }, { "name": "at", "type": "datetime" }, { "name": "at", "type": "date" }]);
-    let columns = json!([{ "name": "ok", "type": "tinyint" }, { "name": "text", "type": "string" }, { "name": "millis", "type": "bigint" }]);
+    let read = json!([
+        { "name": "ok", "type": "Boolean" },
+        { "name": "at", "type": "datetime" },
+        { "name": "at", "type": "date" },
+    ]);
+    let columns = json!([
+        { "name": "ok", "type": "tinyint" },
+        { "name": "text", "type": "string" },
+        { "name": "millis", "type": "bigint" },
+    ]);
     let job = datax(
         &fixture,
         read,
         "hdfswriter",
-        json!({ "fileType": "orc", "fileName": "users", "writeMode": "truncate", "column": columns }),
+        json!({
+            "fileType": "orc",
+            "fileName": "users",
+            "writeMode": "truncate",
+            "column": columns,
+        }),
     );
     for _ in 0..2 {
         succeed(

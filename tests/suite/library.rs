@@ -18,10 +18,8 @@ async fn rows(context: &SessionContext, query: &str) -> Result<Vec<String>, Erro
 
 #[tokio::test]
 async fn a_table_works_in_a_plain_context() {
-    let (fixture, context) = (
-        Fixture::with(docs!("v": 1, "x", 3)).await,
-        SessionContext::new(),
-    );
+    let fixture = Fixture::with(docs!("v": 1, "x", 3)).await;
+    let context = SessionContext::new();
     let builder = || {
         MongoTable::builder(
             fixture.database.client().clone(),
@@ -73,11 +71,10 @@ async fn a_table_works_in_a_plain_context() {
 
 #[tokio::test]
 async fn the_factory_and_the_catalog_use_the_callers_client() {
-    let (fixture, context) = (
-        Fixture::with(docs!("at": (date("9999-01-01T00:00:00Z")))).await,
-        SessionContext::new(),
-    );
-    let (client, database) = (fixture.database.client(), fixture.database.name());
+    let fixture = Fixture::with(docs!("at": (date("9999-01-01T00:00:00Z")))).await;
+    let context = SessionContext::new();
+    let client = fixture.database.client();
+    let database = fixture.database.name();
     datafusion_mongodb::register(
         &context,
         MongoTableFactory::new().with_client("mine", client.clone()),
@@ -86,7 +83,8 @@ async fn the_factory_and_the_catalog_use_the_callers_client() {
     context.register_catalog("mongo", Arc::new(MongoCatalog::new(client.clone())));
     rows(
         &context,
-        "CREATE EXTERNAL TABLE t (_id STRING, at TIMESTAMP) STORED AS MONGODB LOCATION 'mine' OPTIONS (collection 'c')",
+        "CREATE EXTERNAL TABLE t (_id STRING, at TIMESTAMP) STORED AS MONGODB LOCATION 'mine' \
+         OPTIONS (collection 'c')",
     )
     .await
     .unwrap();
@@ -107,7 +105,8 @@ async fn the_factory_and_the_catalog_use_the_callers_client() {
 
 #[tokio::test]
 async fn a_session_wraps_a_context_and_keeps_its_tables() {
-    let (fixture, context) = (Fixture::with(docs!("n": 1, 2)).await, SessionContext::new());
+    let fixture = Fixture::with(docs!("n": 1, 2)).await;
+    let context = SessionContext::new();
     rows(&context, "CREATE TABLE mine AS VALUES (2, 'two')")
         .await
         .unwrap();

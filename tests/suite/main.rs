@@ -1,4 +1,6 @@
-//! The integration tests, in one binary so that DataFusion is linked once. `scripts/test` starts their server.
+//! The integration tests, in one binary so that DataFusion is linked once.
+//!
+//! `scripts/test` starts their server.
 
 mod fixture;
 mod process;

@@ -22,24 +22,26 @@ macro_rules! check {
 
 #[tokio::test]
 async fn numbers_convert_only_without_loss() {
-    check!("BIGINT": 3, 4_i64, 5.0, "6", (decimal("7.00")), "8e1", null, MISSING => "3 4 5 6 7 80 NULL NULL");
-    check!("BIGINT": 3.7, "3.7", " 3", 1e19, true, (f64::NAN), [1] => "NULL NULL NULL NULL NULL NULL NULL");
+    check!("BIGINT": 3, 4_i64, 5.0, "6", (decimal("7.00")), "8e1", null, MISSING
+        => "3 4 5 6 7 80 NULL NULL");
+    check!("BIGINT": 3.7, "3.7", " 3", 1e19, true, (f64::NAN), [1]
+        => "NULL NULL NULL NULL NULL NULL NULL");
     check!("TINYINT": 127, 128, (-128), "-129" => "127 NULL -128 NULL");
     check!("BIGINT UNSIGNED": "18446744073709551615", (-1) => "18446744073709551615 NULL");
-    check!("DOUBLE": 1, (decimal("9.99")), "1e3", (decimal("1e400")), "nan", (decimal("-Infinity")) => "1.0 9.99 1000.0 NULL NULL -inf");
+    check!("DOUBLE": 1, (decimal("9.99")), "1e3", (decimal("1e400")), "nan", (decimal("-Infinity"))
+        => "1.0 9.99 1000.0 NULL NULL -inf");
     check!("FLOAT": 0.1, 1e300, "2.5" => "0.1 NULL 2.5");
-    check!("DECIMAL(10,2)": (decimal("-0.00")), (decimal("1E+3")), 2.675, "1.50", (decimal("1.001")), 1e9, (decimal("NaN")) => "0.00 1000.00 2.68 1.50 NULL NULL NULL");
+    check!("DECIMAL(10,2)": (decimal("-0.00")), (decimal("1E+3")), 2.675, "1.50",
+        (decimal("1.001")), 1e9, (decimal("NaN")) => "0.00 1000.00 2.68 1.50 NULL NULL NULL");
 }
 
 #[tokio::test]
 async fn times_take_dates_timestamps_and_iso_text() {
-    let (at, stamp) = (
-        date("2023-02-03T06:17:56.554Z"),
-        Timestamp {
-            time: 60,
-            increment: 9,
-        },
-    );
+    let at = date("2023-02-03T06:17:56.554Z");
+    let stamp = Timestamp {
+        time: 60,
+        increment: 9,
+    };
     check!("TIMESTAMP": at, stamp, "2023-02-03T08:00+08:00", "2023-02-03 01:02:03.000004", 5
         => "2023-02-03T06:17:56.554Z 1970-01-01T00:01:00.000Z 2023-02-03T00:00:00.000Z NULL NULL");
     check!("TIMESTAMP(6)": "2023-02-03 01:02:03.000004" => "2023-02-03T01:02:03.000004Z");
@@ -48,18 +50,20 @@ async fn times_take_dates_timestamps_and_iso_text() {
 
 #[tokio::test]
 async fn text_takes_everything_and_the_others_only_their_own() {
-    let (uuid, bytes) = (
-        Binary {
-            subtype: BinarySubtype::Uuid,
-            bytes: vec![7; 16],
-        },
-        Binary {
-            subtype: BinarySubtype::Generic,
-            bytes: vec![1, 2],
-        },
-    );
-    check!("STRING": "a", 7, 7.0, true, (uuid.clone()), (bytes.clone()), { "a": [1, null, "é\n"] }, (Bson::MinKey)
-        => r#"a 7 7.0 true 07070707-0707-0707-0707-070707070707 AQI= {"a":[1,null,"é\n"]} {"$minKey":1}"#);
+    let uuid = Binary {
+        subtype: BinarySubtype::Uuid,
+        bytes: vec![7; 16],
+    };
+    let bytes = Binary {
+        subtype: BinarySubtype::Generic,
+        bytes: vec![1, 2],
+    };
+    check!("STRING": "a", 7, 7.0, true, (uuid.clone()), (bytes.clone()),
+    { "a": [1, null, "é\n"] }, (Bson::MinKey)
+    => concat!(
+        "a 7 7.0 true 07070707-0707-0707-0707-070707070707 AQI= ",
+        r#"{"a":[1,null,"é\n"]} {"$minKey":1}"#,
+    ));
     check!("BINARY": bytes, "a" => "0102 NULL");
     check!("BOOLEAN": true, 1, "true" => "true NULL NULL");
 }
@@ -67,8 +71,10 @@ async fn text_takes_everything_and_the_others_only_their_own() {
 #[tokio::test]
 async fn nested_types_null_only_the_value_that_misfits() {
     check!("ARRAY<INT>": [1, "x", null], 2, [] => "[1,null,null] [2] []");
-    check!("STRUCT<a INT, b STRUCT<c STRING>>": { "b": { "c": 1 }, "z": 0 }, { "a": "x" }, 5 => r#"{"a":null,"b":{"c":"1"}} {"a":null,"b":null} NULL"#);
-    check!("MAP(STRING, STRUCT<n INT>[])": { "k": [{ "n": 1 }], "j": null }, {}, [] => r#"{"k":[{"n":1}],"j":null} {} NULL"#);
+    check!("STRUCT<a INT, b STRUCT<c STRING>>": { "b": { "c": 1 }, "z": 0 }, { "a": "x" }, 5
+        => r#"{"a":null,"b":{"c":"1"}} {"a":null,"b":null} NULL"#);
+    check!("MAP(STRING, STRUCT<n INT>[])": { "k": [{ "n": 1 }], "j": null }, {}, []
+        => r#"{"k":[{"n":1}],"j":null} {} NULL"#);
 }
 
 #[tokio::test]
@@ -117,7 +123,10 @@ async fn a_mapping_alone_names_and_types_its_columns() {
         doc! { "_id": 1, "a": { "x": 1.5, "y": "k" }, "b": { "x": 2 }, "l": [1, null, "z"] },
     ])
     .await;
-    let mapping = r#"["a.x", "b.x", {"name": "a.y", "as": "why"}, "'text'", "20211026", 123.12, {"Name": "l", "TYPE": "Document.Array", "splitter": "; "}]"#;
+    let mapping = concat!(
+        r#"["a.x", "b.x", {"name": "a.y", "as": "why"}, "'text'", "20211026", 123.12, "#,
+        r#"{"Name": "l", "TYPE": "Document.Array", "splitter": "; "}]"#,
+    );
     let outcome = fixture
         .run(&(table("", &[("mapping", mapping)]) + "SELECT * FROM t"))
         .await;
@@ -190,7 +199,10 @@ async fn json_styles() {
         ),
         (
             "CANONICAL",
-            r#"{"n":{"$numberLong":"1"},"p":{"$numberDecimal":"1.10"},"at":{"$date":{"$numberLong":"1675405076000"}}}"#,
+            concat!(
+                r#"{"n":{"$numberLong":"1"},"p":{"$numberDecimal":"1.10"},"#,
+                r#""at":{"$date":{"$numberLong":"1675405076000"}}}"#,
+            ),
         ),
     ] {
         assert_eq!(
@@ -204,9 +216,9 @@ async fn json_styles() {
 
 #[tokio::test]
 async fn dates_and_text_without_an_offset_are_in_the_tables_zone() {
-    let fixture = Fixture::with(
-        docs!("d": (date("2023-02-02T17:00:00Z")), "2023-02-03 00:30:00", (date("2023-02-02T15:00:00Z"))),
-    )
+    let fixture = Fixture::with(docs!("d":
+        (date("2023-02-02T17:00:00Z")), "2023-02-03 00:30:00", (date("2023-02-02T15:00:00Z")),
+    ))
     .await;
     let declared = |columns| table(columns, &[("timezone", "Asia/Shanghai")]);
     assert_eq!(
@@ -240,8 +252,10 @@ async fn to_timestamp_follows_the_sessions_zone() {
         .build()
         .await
         .unwrap();
-    let query = "SELECT to_unixtime(to_timestamp(seconds)), to_unixtime(to_timestamp_seconds(seconds)),
-        to_unixtime(to_timestamp(day || ' 00:00', '%Y%m%d %H:%M')), to_char(to_timestamp(seconds), '%H') FROM c";
+    let query =
+        "SELECT to_unixtime(to_timestamp(seconds)), to_unixtime(to_timestamp_seconds(seconds)),
+        to_unixtime(to_timestamp(day || ' 00:00', '%Y%m%d %H:%M')), \
+         to_char(to_timestamp(seconds), '%H') FROM c";
     assert_eq!(
         lines(&session.sql(query).await.unwrap().batches),
         ["86400|86400|140400|09"]
@@ -292,7 +306,10 @@ async fn a_literal_compared_with_a_decimal_keeps_its_digits() {
     }
     assert_eq!(
         fixture
-            .rows("PREPARE q(DECIMAL(38,10)) AS SELECT _id FROM c WHERE p = $1; EXECUTE q(9999999.4999999999)")
+            .rows(
+                "PREPARE q(DECIMAL(38,10)) AS SELECT _id FROM c WHERE p = $1; \
+                 EXECUTE q(9999999.4999999999)"
+            )
             .await,
         ["1"]
     );
@@ -528,7 +545,8 @@ async fn a_date_beside_a_timestamp_is_local_midnight_in_any_expression() {
         "SELECT _id FROM c WHERE ts - DATE '2024-01-01' = INTERVAL '1 hour'",
         "SELECT _id FROM c WHERE from_unixtime(CAST(to_unixtime(ts) AS BIGINT)) = ts",
         "SELECT count(*) FROM (SELECT date_trunc('day', ts) FROM c UNION SELECT DATE '2024-01-01')",
-        "CREATE VIEW v AS SELECT _id FROM c WHERE ts >= DATE '2024-01-01' AND ts < '9999-01-01'; SELECT * FROM v",
+        "CREATE VIEW v AS SELECT _id FROM c WHERE ts >= DATE '2024-01-01' AND ts < '9999-01-01'; \
+         SELECT * FROM v",
     ] {
         assert_eq!(
             crate::fixture::lines(&session.sql(query).await.unwrap().batches),

@@ -46,15 +46,14 @@ fn normal(json: Value) -> Value {
 #[tokio::test]
 #[ignore = "needs DFMONGO_TEST_DATA"]
 async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
-    let (folder, session) = (
-        tempfile::tempdir().unwrap(),
-        Session::builder().build().await.unwrap(),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let session = Session::builder().build().await.unwrap();
     let read = async |name: &str, content: Vec<u8>, style: &str| {
         let path = folder.path().join(name);
         std::fs::write(&path, content).unwrap();
         let script = format!(
-            "CREATE OR REPLACE EXTERNAL TABLE t (_rest STRING) STORED AS MONGODB LOCATION '{}' OPTIONS (json '{style}'); SELECT * FROM t",
+            "CREATE OR REPLACE EXTERNAL TABLE t (_rest STRING) STORED AS MONGODB LOCATION '{}' \
+             OPTIONS (json '{style}'); SELECT * FROM t",
             path.display()
         );
         session
@@ -62,7 +61,8 @@ async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
             .await
             .map(|outcome| lines(&outcome.batches).concat().replace("NULL", "{}"))
     };
-    let (mut valid, mut invalid) = (0, 0);
+    let mut valid = 0;
+    let mut invalid = 0;
     for file in files("bson-corpus") {
         let suite: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
         let cases = |kind: &str| suite[kind].as_array().cloned().unwrap_or_default();
@@ -112,9 +112,14 @@ async fn the_bson_corpus_gives_its_extended_json_or_an_error() {
 #[ignore = "needs DFMONGO_TEST_DATA"]
 async fn duckdb_finds_every_value_of_real_exports() {
     for file in files("samples") {
-        let (fixture, file) = (Fixture::with([]).await, file.to_string_lossy());
+        let fixture = Fixture::with([]).await;
+        let file = file.to_string_lossy();
         python(&fixture, &["load", &file, &fixture.uri]);
-        fixture.csv(&format!("CREATE EXTERNAL TABLE d STORED AS MONGODB LOCATION '{file}'; COPY (SELECT * FROM d) TO 'dump.parquet'; COPY (SELECT * FROM c) TO 'server.parquet'"));
+        fixture.csv(&format!(
+            "CREATE EXTERNAL TABLE d STORED AS MONGODB LOCATION '{file}'; \
+             COPY (SELECT * FROM d) TO 'dump.parquet'; \
+             COPY (SELECT * FROM c) TO 'server.parquet'"
+        ));
         python(&fixture, &["sample", &file, "dump.parquet"]);
         python(&fixture, &["sample", &file, "server.parquet"]);
     }

@@ -3,16 +3,21 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::thread;
 
-/// Given the bytes that are about to pass and whether they go to the server: whether to cut the connection instead.
+/// Decides whether to cut a connection.
+///
+/// It is given the bytes that are about to pass, and whether they go to the server.
 type Rule = Box<dyn FnMut(&[u8], bool) -> bool + Send>;
 
+/// A proxy in front of one server. One rule holds for all of its connections.
 pub struct Proxy {
     pub port: u16,
     rule: Arc<Mutex<Rule>>,
 }
 
 impl Proxy {
+    /// Starts a proxy that cuts nothing until it is given a rule.
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
@@ -20,31 +25,29 @@ impl Proxy {
             rule: Arc::new(Mutex::new(Box::new(|_, _| false))),
         };
         let rule = proxy.rule.clone();
-        std::thread::spawn(move || {
+        thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else {
                     continue;
                 };
                 for (from, to, upwards) in [(&client, &server, true), (&server, &client, false)] {
-                    let (from, to, rule) = (
-                        from.try_clone().unwrap(),
-                        to.try_clone().unwrap(),
-                        rule.clone(),
-                    );
-                    std::thread::spawn(move || {
-                        pass(&from, &to, |bytes| rule.lock().unwrap()(bytes, upwards))
-                    });
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
+                    let rule = rule.clone();
+                    let cuts = move |bytes: &[u8]| rule.lock().unwrap()(bytes, upwards);
+                    thread::spawn(move || pass(&from, &to, cuts));
                 }
             }
         });
         proxy
     }
 
+    /// Replaces the [`Rule`], for the open connections too.
     pub fn cut_when(&self, rule: impl FnMut(&[u8], bool) -> bool + Send + 'static) {
         *self.rule.lock().unwrap() = Box::new(rule);
     }
 
-    /// Cuts the requests that hold `word` and whose count, from 1, `chosen` accepts.
+    /// Numbers the requests that hold `word` from 1, and cuts those whose number `chosen` accepts.
     pub fn cut_requests(
         &self,
         word: &'static str,
@@ -59,6 +62,7 @@ impl Proxy {
     }
 }
 
+/// Copies bytes one way until either side ends or `cuts` says so, and then closes both sides.
 fn pass(mut from: &TcpStream, mut to: &TcpStream, cuts: impl Fn(&[u8]) -> bool) {
     let mut buffer = vec![0; 1 << 16];
     to.set_nodelay(true).ok();

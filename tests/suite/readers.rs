@@ -26,8 +26,14 @@ async fn duckdb_pyarrow_and_polars_read_the_same_values() {
     let partitions = [Some("20230202"), Some("a/b=c 5%"), Some("北京"), None];
     let document = |n: i32| {
         doc! {
-            "_id": n, "key": format!("k{n:05}"), "price": decimal("9999999.4999999999"), "weight": f64::from(n) / 7.0, "at": date("2023-02-03T06:17:56.554Z"),
-            "far": date("9999-12-31T00:00:00Z"), "items": [{ "sku": "a", "qty": n }], "pt": partitions[n as usize % 4],
+            "_id": n,
+            "key": format!("k{n:05}"),
+            "price": decimal("9999999.4999999999"),
+            "weight": f64::from(n) / 7.0,
+            "at": date("2023-02-03T06:17:56.554Z"),
+            "far": date("9999-12-31T00:00:00Z"),
+            "items": [{ "sku": "a", "qty": n }],
+            "pt": partitions[n as usize % 4],
         }
     };
     let fixture = Fixture::with((0..2000).map(document)).await;

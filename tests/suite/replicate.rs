@@ -11,7 +11,13 @@ use crate::replica::{Pair, delete, index, insert, update};
 #[tokio::test]
 async fn schema_and_documents_arrive_and_every_catalog_change_follows() {
     let pair = Pair::with(mixed_ids()).await;
-    let odd = doc! { "_id": 1, "$price": { "a.b": Bson::Undefined }, "re": Regex { pattern: "a".try_into().unwrap(), options: "i".try_into().unwrap() }, "d": decimal("1.10"), "z": -0.0 };
+    let odd = doc! {
+        "_id": 1,
+        "$price": { "a.b": Bson::Undefined },
+        "re": Regex { pattern: "a".try_into().unwrap(), options: "i".try_into().unwrap() },
+        "d": decimal("1.10"),
+        "z": -0.0,
+    };
     pair.on_source([
         insert(
             "checked",
@@ -243,14 +249,13 @@ async fn an_index_waits_for_the_changes_that_make_it_possible() {
 async fn a_source_with_another_history_changes_nothing() {
     let pair = Pair::with([doc! { "_id": 1 }]).await;
     pair.catch_up(&[]);
-    let (checkpoints, own) = (
-        pair.target
-            .database
-            .client()
-            .database("_dfmongo")
-            .collection::<Document>("replications"),
-        doc! { "_id": pair.target.database.name() },
-    );
+    let checkpoints = pair
+        .target
+        .database
+        .client()
+        .database("_dfmongo")
+        .collection::<Document>("replications");
+    let own = doc! { "_id": pair.target.database.name() };
     let stored = checkpoints.find_one(own.clone()).await.unwrap().unwrap();
     let unseen = pair
         .target
@@ -290,7 +295,11 @@ async fn an_empty_timestamp_is_kept_or_else_refused() {
         doc! { "$set": { "ts": Timestamp { time: 0, increment: 0 } } },
     )])
     .await;
-    let probe = doc! { "update": "c", "updates": [{ "q": { "_id": 2 }, "u": {} }], "bypassEmptyTsReplacement": true };
+    let probe = doc! {
+        "update": "c",
+        "updates": [{ "q": { "_id": 2 }, "u": {} }],
+        "bypassEmptyTsReplacement": true,
+    };
     if pair.source.database.run_command(probe).await.is_ok() {
         pair.catch_up(&[]);
         pair.assert_equal().await;
@@ -463,8 +472,10 @@ async fn the_library_follows_until_it_is_stopped() {
         pair.target.database.client().clone(),
     )
     .unwrap();
-    let (progress, running) = (ReplicationProgress::default(), replication.clone());
-    let (watched, database) = (progress.clone(), pair.source.database.clone());
+    let progress = ReplicationProgress::default();
+    let running = replication.clone();
+    let watched = progress.clone();
+    let database = pair.source.database.clone();
     let run = tokio::spawn(async move {
         let stop = async {
             while watched.report().lag.is_none() {

@@ -13,7 +13,8 @@ use crate::process::Server;
 use crate::replica::{Pair, delete, index, insert, update};
 use crate::topologies::sharded;
 
-/// One random write. Many are refused, as duplicates or for want of a collection, which is part of the mix.
+/// One random write. Many are refused, as duplicates or for want of a collection, which is part of
+/// the mix.
 async fn write_at_random(database: &Database, random: &mut Rng) {
     let name = |random: &mut Rng| ["c", "c", "c", "a", "b"][random.usize(..5)];
     let id = |random: &mut Rng| {
@@ -26,7 +27,8 @@ async fn write_at_random(database: &Database, random: &mut Rng) {
         ][random.usize(..4)]
         .clone()
     };
-    let (collection, unique) = (name(random), random.i32(0..400));
+    let collection = name(random);
+    let unique = random.i32(0..400);
     let command = match random.u16(..400) {
         0 => doc! { "drop": if collection == "c" { "a" } else { collection } },
         1..3 => {
@@ -104,7 +106,8 @@ async fn converges_through_kills(seed: u64) {
         doc! { "create": "log", "capped": true, "size": 4096 },
     ])
     .await;
-    let (database, mut writes) = (pair.source.database.clone(), random.fork());
+    let database = pair.source.database.clone();
+    let mut writes = random.fork();
     let workload = tokio::spawn(async move {
         loop {
             write_at_random(&database, &mut writes).await;
@@ -136,7 +139,8 @@ async fn converges_through_kills(seed: u64) {
 async fn a_random_workload_converges_through_kills() {
     let number =
         |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let (first, runs) = (number("DFMONGO_SEED", 0), number("DFMONGO_RUNS", 3));
+    let first = number("DFMONGO_SEED", 0);
+    let runs = number("DFMONGO_RUNS", 3);
     for seed in first..first + runs {
         converges_through_kills(seed).await;
     }
@@ -224,7 +228,8 @@ async fn a_quiet_collection_outlives_the_oplog_and_a_long_pause_does_not() {
 #[tokio::test]
 #[ignore = "slow: scripts/test --all"]
 async fn a_standalone_server_is_copied_once_with_all_its_databases() {
-    let (source, target) = (Server::mongod(&[]), Server::mongod(&[]));
+    let source = Server::mongod(&[]);
+    let target = Server::mongod(&[]);
     let mut pair = Pair {
         source: Fixture::on(&source.address(), "").await,
         target: Fixture::on(&target.address(), "").await,
@@ -272,10 +277,8 @@ async fn a_primary_steps_down_on_either_side() {
         .collect::<Vec<_>>()
         .join(",");
     for set_is_source in [true, false] {
-        let (mut pair, set) = (
-            Pair::with([]).await,
-            Fixture::on(&hosts, "replicaSet=three&w=majority").await,
-        );
+        let mut pair = Pair::with([]).await;
+        let set = Fixture::on(&hosts, "replicaSet=three&w=majority").await;
         let admin = set.database.client().database("admin");
         *(if set_is_source {
             &mut pair.source
@@ -283,7 +286,8 @@ async fn a_primary_steps_down_on_either_side() {
             &mut pair.target
         }) = set;
         pair.on_source([insert("c", mixed_ids())]).await;
-        let (mut replicator, mut random) = (pair.start(), Rng::with_seed(1));
+        let mut replicator = pair.start();
+        let mut random = Rng::with_seed(1);
         for _ in 0..2 {
             for _ in 0..100 {
                 write_at_random(&pair.source.database, &mut random).await;
@@ -315,10 +319,8 @@ async fn a_sharded_source_with_orphans() {
         ..Pair::with([]).await
     };
     pair.catch_up(&[]);
-    let (c, admin) = (
-        pair.source.collection(),
-        pair.source.database.client().database("admin"),
-    );
+    let c = pair.source.collection();
+    let admin = pair.source.database.client().database("admin");
     c.update_many(
         doc! { "n": { "$mod": [7, 0] } },
         doc! { "$set": { "seen": true } },
@@ -403,7 +405,8 @@ async fn the_documented_roles_are_enough() {
         .await;
     pair.source.index(doc! { "n": 1 }).await;
 
-    let (from, to) = (pair.source.database.name(), pair.target.database.name());
+    let from = pair.source.database.name();
+    let to = pair.target.database.name();
     let users = [
         ("reader", vec![("read", from)]),
         (

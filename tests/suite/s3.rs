@@ -39,7 +39,8 @@ impl Store {
             ]);
             command.arg(data.with_file_name("certs")).arg(data);
         });
-        let (mut fixture, proxy) = (Fixture::with([]).await, Proxy::to(server.port));
+        let mut fixture = Fixture::with([]).await;
+        let proxy = Proxy::to(server.port);
         let endpoint = format!("http://127.0.0.1:{}", proxy.port);
         fixture.environment = vec![
             ("AWS_ENDPOINT_URL", endpoint),
@@ -73,10 +74,12 @@ async fn tables_dumps_and_racing_writers() {
     race(fixture, LAKE);
     assert_eq!(store.leftovers(), 0);
 
-    let awkward = "COPY (VALUES (1, 'a/b'), (2, '5% 北京'), (3, NULL)) TO 's3://bucket/odd/' PARTITIONED BY (column2); SELECT * FROM 's3://bucket/odd/' ORDER BY 1";
+    let awkward = "COPY (VALUES (1, 'a/b'), (2, '5% 北京'), (3, NULL)) TO 's3://bucket/odd/' \
+        PARTITIONED BY (column2); SELECT * FROM 's3://bucket/odd/' ORDER BY 1";
     assert_eq!(fixture.csv(awkward), ["1,a/b", "2,5% 北京", "3,"]);
     fixture.csv("COPY (VALUES ('1'), ('x')) TO 's3://bucket/dump/shop/orders.json'");
-    let emptying = "COPY (SELECT 1 WHERE false) TO 's3://bucket/dump/shop/orders.json' OPTIONS (mode 'overwrite')";
+    let emptying = "COPY (SELECT 1 WHERE false) TO 's3://bucket/dump/shop/orders.json' \
+        OPTIONS (mode 'overwrite')";
     assert_has!(fixture.dfmongo(&["-c", emptying]).stderr, "no rows");
     let finished = fixture.dfmongo(&[
         "s3://bucket/dump",
@@ -103,11 +106,13 @@ async fn tables_dumps_and_racing_writers() {
 #[ignore = "slow: scripts/test --all"]
 async fn a_store_that_fails_changes_nothing_or_leaves_a_commit_to_finish() {
     let store = Store::new().await;
-    let (fixture, proxy) = (&store.fixture, &store.proxy);
+    let fixture = &store.fixture;
+    let proxy = &store.proxy;
     fixture.csv(&write(LAKE, 0, ROWS));
 
     let large = format!(
-        "COPY (SELECT 1 AS generation, CAST(random() * 1e18 AS BIGINT) AS n, 0 AS pt FROM range(3000000)) TO '{LAKE}' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')"
+        "COPY (SELECT 1 AS generation, CAST(random() * 1e18 AS BIGINT) AS n, 0 AS pt \
+         FROM range(3000000)) TO '{LAKE}' PARTITIONED BY (pt) OPTIONS (mode 'overwrite')"
     );
     proxy.cut_requests("partNumber=2", |_| true);
     let finished = fixture.dfmongo(&["-c", &large]);
@@ -134,7 +139,8 @@ async fn a_store_that_fails_changes_nothing_or_leaves_a_commit_to_finish() {
 #[ignore = "slow: scripts/test --all"]
 async fn the_commit_of_a_killed_writer_is_taken_over() {
     let store = Store::new().await;
-    let (fixture, (sender, committing)) = (&store.fixture, std::sync::mpsc::channel());
+    let fixture = &store.fixture;
+    let (sender, committing) = std::sync::mpsc::channel();
     fixture.csv(&write(LAKE, 0, ROWS));
     store
         .proxy

@@ -50,7 +50,9 @@ async fn an_unreachable_server_is_named_with_the_cause() {
         "mongodb://127.0.0.1:",
         "Nothing listens there"
     );
-    assert_eq!(fixture.rows("CREATE EXTERNAL TABLE x STORED AS MONGODB LOCATION 'examples/data/shop/orders.json'; SELECT count(*) FROM x").await, ["5"]);
+    assert_eq!(fixture.rows(
+        "CREATE EXTERNAL TABLE x STORED AS MONGODB LOCATION 'examples/data/shop/orders.json'; \
+         SELECT count(*) FROM x").await, ["5"]);
 
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let fixture = Fixture::on(
@@ -120,7 +122,8 @@ async fn three_members_with_secondary_reads_a_step_down_and_a_crash() {
         .run_command(doc! { "insert": "other", "documents": [{}], "writeConcern": { "w": 3 } })
         .await
         .unwrap();
-    let (client, session) = (fixture.database.client().clone(), fixture.session().await);
+    let client = fixture.database.client().clone();
+    let session = fixture.session().await;
 
     let scan = started(&session, &in_ranges("2")).await;
     admin(
@@ -198,7 +201,8 @@ pub async fn sharded(documents: impl IntoIterator<Item = Document>) -> (Vec<Serv
         ]);
     });
     let fixture = Fixture::on(&router.address(), "appName=tests").await;
-    let (client, database) = (fixture.database.client(), fixture.database.name());
+    let client = fixture.database.client();
+    let database = fixture.database.name();
     for (name, shard) in &shards {
         admin(
             client,
@@ -281,7 +285,11 @@ async fn a_user_with_only_the_read_role_can_do_everything() {
     fixture.create("c", doc! {}, mixed_ids()).await;
     admin(
         fixture.database.client(),
-        doc! { "createUser": "reader", "pwd": "p@ss", "roles": [{ "role": "read", "db": fixture.database.name() }] },
+        doc! {
+            "createUser": "reader",
+            "pwd": "p@ss",
+            "roles": [{ "role": "read", "db": fixture.database.name() }],
+        },
     )
     .await;
 
@@ -313,14 +321,17 @@ async fn a_user_with_only_the_read_role_can_do_everything() {
 async fn tls_and_x509_with_an_encrypted_key() {
     let keys = tempfile::tempdir().unwrap();
     let script = "set -e
-        openssl req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.pem -subj /CN=test-ca -days 2
+        openssl req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.pem -subj /CN=test-ca \
+        -days 2
         for who in server client; do
             openssl req -newkey rsa:2048 -nodes -keyout $who.key -out $who.csr -subj /O=$who/CN=$who
             echo subjectAltName=IP:127.0.0.1 > names
-            openssl x509 -req -in $who.csr -CA ca.pem -CAkey ca.key -CAcreateserial -days 2 -extfile names -out $who.crt
+            openssl x509 -req -in $who.csr -CA ca.pem -CAkey ca.key -CAcreateserial -days 2 \
+        -extfile names -out $who.crt
         done
         cat server.key server.crt > server.pem
-        openssl pkcs8 -topk8 -v2 aes-256-cbc -passout pass:key-phrase -in client.key | cat - client.crt > client.pem";
+        openssl pkcs8 -topk8 -v2 aes-256-cbc -passout pass:key-phrase -in client.key | cat - \
+        client.crt > client.pem";
     assert!(
         Command::new("sh")
             .args(["-c", script])
@@ -341,12 +352,11 @@ async fn tls_and_x509_with_an_encrypted_key() {
         &file("ca.pem"),
     ]);
 
-    let (authority, quick) = (
-        format!("&tlsCAFile={}", file("ca.pem")),
-        "serverSelectionTimeoutMS=2000",
-    );
+    let authority = format!("&tlsCAFile={}", file("ca.pem"));
+    let quick = "serverSelectionTimeoutMS=2000";
     let tls = format!(
-        "{quick}&tls=true{authority}&tlsCertificateKeyFile={}&tlsCertificateKeyFilePassword=key-phrase",
+        "{quick}&tls=true{authority}&tlsCertificateKeyFile={}\
+         &tlsCertificateKeyFilePassword=key-phrase",
         file("client.pem")
     );
     let user =

@@ -6,7 +6,8 @@ use datafusion_mongodb::bson::{Bson, Document, bson, doc};
 use crate::assert_has;
 use crate::fixture::{Fixture, OID, date, decimal, table};
 
-/// The tutorial has each of these twice, as `col_<name>` and as `col_doc.key_<name>`: with its value, mapping type,
+/// The tutorial has each of these twice, as `col_<name>` and as `col_doc.key_<name>`: with its
+/// value, mapping type,
 /// column type, and what must be read back.
 fn fields() -> Vec<(&'static str, Bson, &'static str, &'static str, &'static str)> {
     let at = Bson::from(date("2023-02-03T06:17:56.554Z"));
@@ -92,16 +93,16 @@ async fn dataworks_job_reads_back_every_value() {
     };
     let mut document = doc! { "_id": ObjectId::parse_str(OID).unwrap() };
     document.extend(with_prefix("col"));
-    document.extend(
-        doc! { "col_doc": with_prefix("key"), "col_extra_1": "this is extra 1", "col_extra_2": "this is extra 2" },
-    );
+    document.extend(doc! {
+        "col_doc": with_prefix("key"),
+        "col_extra_1": "this is extra 1",
+        "col_extra_2": "this is extra 2",
+    });
     let fixture = Fixture::with([document]).await;
 
-    let (mut mapping, mut columns, mut expected) = (
-        vec![r#"{"name":"_id","type":"string"}"#.to_owned()],
-        vec!["`id` STRING".to_owned()],
-        vec![OID],
-    );
+    let mut mapping = vec![r#"{"name":"_id","type":"string"}"#.to_owned()];
+    let mut columns = vec!["`id` STRING".to_owned()];
+    let mut expected = vec![OID];
     for nested in [false, true] {
         for (name, _, mapped, listed, text) in fields() {
             let (path, column, mapped) = match (nested, name) {
@@ -126,10 +127,14 @@ async fn dataworks_job_reads_back_every_value() {
     columns.extend(["`col_doc` STRING", "`col_combine` STRING"].map(str::to_owned));
     assert_eq!(mapping.len(), 31);
     let whole = concat!(
-        r#"{"key_string":"mock string value","key_int32":1,"key_int32_min":-2147483648,"key_int32_max":2147483647,"#,
-        r#""key_int64":1234567890123456,"key_int64_min":-9223372036854775807,"key_int64_max":9223372036854775807,"#,
-        r#""key_decimal":"9999999.4999999999","key_double":9999999.99,"key_boolean":true,"key_timestamp":"2023-02-03T06:17:56.554Z","#,
-        r#""key_date":"2023-02-03T06:17:56.554Z","key_array_to_json":["a","b"],"key_array_to_join":["a","b"]}"#
+        r#"{"key_string":"mock string value","key_int32":1,"key_int32_min":-2147483648,"#,
+        r#""key_int32_max":2147483647,"#,
+        r#""key_int64":1234567890123456,"key_int64_min":-9223372036854775807,"#,
+        r#""key_int64_max":9223372036854775807,"#,
+        r#""key_decimal":"9999999.4999999999","key_double":9999999.99,"key_boolean":true,"#,
+        r#""key_timestamp":"2023-02-03T06:17:56.554Z","#,
+        r#""key_date":"2023-02-03T06:17:56.554Z","key_array_to_json":["a","b"],"#,
+        r#""key_array_to_join":["a","b"]}"#
     );
     expected.extend([
         whole,
@@ -139,7 +144,8 @@ async fn dataworks_job_reads_back_every_value() {
 
     let columns = format!("({})", columns.join("\n  ,"));
     let script = format!(
-        "{} CREATE EXTERNAL TABLE IF NOT EXISTS di_mongodb_conf_test {columns} STORED AS PARQUET PARTITIONED BY (pt STRING) LOCATION '${{dir}}/lake/';
+        "{} CREATE EXTERNAL TABLE IF NOT EXISTS di_mongodb_conf_test {columns} STORED AS PARQUET \
+         PARTITIONED BY (pt STRING) LOCATION '${{dir}}/lake/';
          alter table di_mongodb_conf_test add if not exists partition (pt='20230202');
          INSERT OVERWRITE TABLE di_mongodb_conf_test PARTITION (pt='20230202') SELECT * FROM t;
          SELECT * FROM '${{dir}}/lake/' WHERE pt='20230202'",
@@ -162,7 +168,14 @@ async fn dataworks_job_reads_back_every_value() {
 
 #[tokio::test]
 async fn dataarts_combine_gathers_the_other_fields() {
-    let user = doc! { "_id": "u1", "username": "u", "age": 30, "address": { "city": "beijing" }, "preferences": { "theme": "dark" }, "login_count": 142 };
+    let user = doc! {
+        "_id": "u1",
+        "username": "u",
+        "age": 30,
+        "address": { "city": "beijing" },
+        "preferences": { "theme": "dark" },
+        "login_count": 142,
+    };
     let declared = table(
         "(id VARCHAR(100), username VARCHAR(100), age INT(11), address VARCHAR(100), combine TEXT)",
         &[(
