@@ -38,7 +38,7 @@ mod compat;
 
 mod session;
 
-mod cluster;
+pub mod cluster;
 
 mod job;
 mod replicate;

@@ -10,9 +10,11 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
+use datafusion_mongodb::cluster::{account_for_scan, table_to_bytes};
 use datafusion_mongodb::{Cluster, MongoTable, PartWriter, Session};
 use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
@@ -21,12 +23,15 @@ use prost::Message;
 
 use crate::codec::Codec;
 use crate::job::{Job, fetch};
-use crate::scan::{RangeScanExec, RangedTable};
+use crate::scan::{RangeScanExec, RangedTable, ScanRequest};
 use crate::suits::{needs_one_process, suits_a_cluster};
 use crate::write::StageExec;
 
-/// How often an export is started again when an executor dies after its last task, with the receipts on its disk.
+/// How many times an export is run before the loss of its receipts is an error.
 const MAX_RUNS: usize = 3;
+/// The fewest partitions after a shuffle. The number of this machine's cores, which is the
+/// default, could leave most of a cluster idle.
+const MIN_PARTITIONS: usize = 8;
 
 /// A Ballista scheduler, as a session's [`Cluster`].
 ///
@@ -35,13 +40,23 @@ const MAX_RUNS: usize = 3;
 /// # use datafusion_mongodb::Session;
 /// # use datafusion_mongodb_ballista::Ballista;
 /// # async fn example() -> datafusion_mongodb::Result<()> {
-/// let session = Session::builder().source("env:MONGODB_URI").cluster(Arc::new(Ballista::new("127.0.0.1:50050"))).build().await?;
+/// let session = Session::builder()
+///     .source("env:MONGODB_URI")
+///     .cluster(Arc::new(Ballista::new("127.0.0.1:50050")))
+///     .build()
+///     .await?;
 /// session.sql("COPY orders TO 's3://lake/orders/'").await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
 pub struct Ballista {
     scheduler: String,
+}
+
+/// A job that has succeeded, and its result.
+struct FinishedJob {
+    job: Job,
+    rows: SendableRecordBatchStream,
 }
 
 impl Ballista {
@@ -52,18 +67,42 @@ impl Ballista {
         }
     }
 
-    async fn finished(
+    /// Runs `plan`, whose protobuf is `encoded`. Its rows are fetched as they are read.
+    async fn run_query(
         &self,
+        plan: &dyn ExecutionPlan,
         encoded: &[u8],
         config: &SessionConfig,
-        plan: &Arc<dyn ExecutionPlan>,
-    ) -> Result<(Job, SendableRecordBatchStream)> {
+    ) -> Result<FinishedJob> {
         let mut job = Job::submit(&self.scheduler, encoded.to_vec(), config).await?;
-        let rows = stream::iter(job.wait().await?).then(fetch).try_flatten();
-        Ok((
-            job,
-            Box::pin(RecordBatchStreamAdapter::new(plan.schema(), rows)),
-        ))
+        let locations = job.wait().await?;
+        let batches = stream::iter(locations).then(fetch).try_flatten();
+        let rows = Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches));
+        Ok(FinishedJob { job, rows })
+    }
+
+    /// Runs an export, and fetches all of its receipts.
+    ///
+    /// An executor that dies after its last task takes the receipts on its disk with it. The
+    /// scheduler has nothing left to repeat by then, so the whole export is run again.
+    async fn run_export(
+        &self,
+        plan: &dyn ExecutionPlan,
+        encoded: &[u8],
+        config: &SessionConfig,
+    ) -> Result<FinishedJob> {
+        let mut runs = 1;
+        loop {
+            let FinishedJob { job, rows } = self.run_query(plan, encoded, config).await?;
+            match rows.try_collect().await {
+                Ok(receipts) => {
+                    let rows = Box::pin(MemoryStream::try_new(receipts, plan.schema(), None)?);
+                    return Ok(FinishedJob { job, rows });
+                }
+                Err(_) if runs < MAX_RUNS => runs += 1,
+                Err(error) => return Err(error),
+            }
+        }
     }
 }
 
@@ -78,91 +117,68 @@ impl Cluster for Ballista {
         if !suits_a_cluster(plan)? {
             return Ok(None);
         }
-        let rules = with_ballista_optimizer_rules(state.optimizers());
-        let mut state = SessionStateBuilder::new_from_existing(state.clone())
-            .with_optimizer_rules(rules)
-            .build();
-        restrict(state.config_mut())?;
+        let state = state_for_cluster(state)?;
         let plan = plan.clone().transform_up_with_subqueries(in_ranges)?.data;
-        let query = if let LogicalPlan::Explain(explain) = &plan {
-            &*explain.plan
-        } else {
-            &plan
-        };
-        let mut physical = match state.create_physical_plan(query).await {
-            // Such as a scalar subquery that cannot become a join.
-            Err(error) if matches!(error.find_root(), DataFusionError::NotImplemented(_)) => {
-                return Ok(None);
-            }
-            planned => planned?,
-        };
-        if physical.exists(needs_one_process)? {
+        let Some(mut physical) = plan_for_cluster(&plan, &state).await? else {
             return Ok(None);
-        }
+        };
         if matches!(plan, LogicalPlan::Explain(_)) {
-            return execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())
-                .map(Some);
+            let explanation = state.create_physical_plan(&plan).await?;
+            return execute_stream(explanation, state.task_ctx()).map(Some);
         }
-        let is_export = writer.is_some();
-        physical = writer
-            .into_iter()
-            .fold(physical, |rows, writer| StageExec::plan(writer, rows));
-        let mut reads = Vec::new();
-        physical.apply(|node| {
-            reads.extend(
-                node.downcast_ref::<RangeScanExec>()
-                    .map(|scan| scan.read.clone()),
-            );
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        // The encoder would bury this error's advice in its own.
-        reads
-            .iter()
-            .try_for_each(|read| read.table.to_bytes().map(drop))?;
-        let codec = Codec::new(Arc::new(Session::builder().build().await?));
-        let Ok(encoded) = PhysicalPlanNode::try_from_physical_plan(physical.clone(), &codec) else {
+        if let Some(writer) = writer {
+            physical = StageExec::plan(writer, physical);
+        }
+        let scans = scans_in(&physical)?;
+        let Some(encoded) = encode(&physical, &scans).await? else {
             return Ok(None);
         };
-        let encoded = encoded.encode_to_vec();
 
-        let mut runs = 1;
-        let (mut job, rows) = loop {
-            let (job, rows) = self.finished(&encoded, state.config(), &physical).await?;
-            if !is_export {
-                break (job, rows);
-            }
-            match rows.try_collect::<Vec<_>>().await {
-                Ok(receipts) => {
-                    break (
-                        job,
-                        Box::pin(RecordBatchStreamAdapter::new(
-                            physical.schema(),
-                            stream::iter(receipts).map(Ok),
-                        )) as _,
-                    );
-                }
-                Err(_) if runs < MAX_RUNS => runs += 1,
-                Err(error) => return Err(error),
-            }
+        let config = state.config();
+        let mut finished = if physical.is::<StageExec>() {
+            self.run_export(&*physical, &encoded, config).await?
+        } else {
+            self.run_query(&*physical, &encoded, config).await?
         };
-        let counters = job.counters().await?;
-        for read in reads {
-            read.table
-                .account(state.config(), |name| {
-                    counters.get(&read.metric_name(name)).copied().unwrap_or(0)
-                })
-                .await?;
+        let counters = finished.job.counters().await?;
+        for scan in scans {
+            let sum = |name: &str| counters.get(&scan.metric_name(name)).copied().unwrap_or(0);
+            account_for_scan(&scan.table, config, sum).await?;
         }
-        Ok(Some(rows))
+        Ok(Some(finished.rows))
     }
 }
 
+/// The session's state, with Ballista's rules and without what works only within one process.
+fn state_for_cluster(state: &SessionState) -> Result<SessionState> {
+    let rules = with_ballista_optimizer_rules(state.optimizers());
+    let mut state = SessionStateBuilder::new_from_existing(state.clone())
+        .with_optimizer_rules(rules)
+        .build();
+    *state.config_mut() = state.config().clone().upgrade_for_ballista();
+
+    let options = state.config_mut().options_mut();
+    options.set(
+        "datafusion.optimizer.enable_dynamic_filter_pushdown",
+        "false",
+    )?;
+    let execution = &mut options.execution;
+    execution.target_partitions = execution.target_partitions.max(MIN_PARTITIONS);
+    execution.parquet.schema_force_view_types = false;
+    let optimizer = &mut options.optimizer;
+    optimizer.enable_round_robin_repartition = false;
+    optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    // Ballista changes the mode of a hash join after the operators above have come to rely on it.
+    optimizer.prefer_hash_join = false;
+    optimizer.repartition_joins = true;
+    Ok(state)
+}
+
+/// Makes a scan of a [`MongoTable`] one that is planned in ranges.
 fn in_ranges(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::TableScan(scan) = &mut node
-        && let Some(table) = source_as_provider(&scan.source)
-            .ok()
-            .as_deref()
-            .and_then(|table| table.downcast_ref::<MongoTable>())
+        && let Ok(provider) = source_as_provider(&scan.source)
+        && let Some(table) = provider.downcast_ref::<MongoTable>()
     {
         scan.source = provider_as_source(Arc::new(RangedTable(table.clone())));
         return Ok(Transformed::yes(node));
@@ -170,22 +186,52 @@ fn in_ranges(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::no(node))
 }
 
-/// Turns off what works only within one process.
-fn restrict(config: &mut SessionConfig) -> Result<()> {
-    *config = config.clone().upgrade_for_ballista();
-    let options = config.options_mut();
-    // A scheduler of this machine's size would leave most of a cluster idle after a shuffle.
-    options.execution.target_partitions = options.execution.target_partitions.max(8);
-    options.optimizer.enable_round_robin_repartition = false;
-    options
-        .optimizer
-        .enable_physical_uncorrelated_scalar_subquery = false;
-    // Ballista changes the mode of a hash join after the operators above have come to rely on it.
-    options.optimizer.prefer_hash_join = false;
-    options.optimizer.repartition_joins = true;
-    options.execution.parquet.schema_force_view_types = false;
-    options.set(
-        "datafusion.optimizer.enable_dynamic_filter_pushdown",
-        "false",
-    )
+/// The physical plan of a query, or of the query in an `EXPLAIN`, if Ballista can run it.
+async fn plan_for_cluster(
+    plan: &LogicalPlan,
+    state: &SessionState,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let query = match plan {
+        LogicalPlan::Explain(explain) => &explain.plan,
+        query => query,
+    };
+    let physical = match state.create_physical_plan(query).await {
+        // One such case is a scalar subquery that cannot become a join.
+        Err(error) if matches!(error.find_root(), DataFusionError::NotImplemented(_)) => {
+            return Ok(None);
+        }
+        planned => planned?,
+    };
+    if physical.exists(needs_one_process)? {
+        return Ok(None);
+    }
+    Ok(Some(physical))
+}
+
+fn scans_in(plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Arc<ScanRequest>>> {
+    let mut scans = Vec::new();
+    plan.apply(|node| {
+        if let Some(scan) = node.downcast_ref::<RangeScanExec>() {
+            scans.push(scan.request.clone());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(scans)
+}
+
+/// The protobuf of `plan`, or `None` if some node has none.
+///
+/// A table that cannot travel is an error instead. Each is tried by itself first, since the
+/// encoder would bury that error's advice in an error of its own.
+async fn encode(
+    plan: &Arc<dyn ExecutionPlan>,
+    scans: &[Arc<ScanRequest>],
+) -> Result<Option<Vec<u8>>> {
+    for scan in scans {
+        table_to_bytes(&scan.table)?;
+    }
+    // A codec uses its session only to decode, so any will do.
+    let codec = Codec::new(Arc::new(Session::builder().build().await?));
+    let message = PhysicalPlanNode::try_from_physical_plan(plan.clone(), &codec).ok();
+    Ok(message.map(|message| message.encode_to_vec()))
 }

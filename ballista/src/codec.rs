@@ -5,11 +5,14 @@ use std::sync::Arc;
 use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::datasource::file_format::FileFormatFactory;
 use datafusion::execution::{FunctionRegistry, TaskContext};
 use datafusion::logical_expr::{Extension, LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_mongodb::cluster::{
+    function_from_bytes, function_to_bytes, table_from_bytes, table_to_bytes,
+};
 use datafusion_mongodb::{MongoTable, PartWriter, Session};
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use datafusion_proto::logical_plan::from_proto::parse_exprs;
@@ -18,17 +21,20 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf::LogicalExprNode;
 use prost::Message;
 
-use crate::failure::marked;
-use crate::scan::{RangeScanExec, RangedTable, Read, only};
+use crate::failure::task_error;
+use crate::node::only_input;
+use crate::scan::{RangeScanExec, RangedTable, ScanRequest};
 use crate::write::StageExec;
 
-/// No protobuf message starts with a zero byte, so these cannot be taken for one of Ballista's.
-const SCAN: &[u8] = b"\0dfmongo scan";
-const STAGE: &[u8] = b"\0dfmongo stage";
-const TABLE: &[u8] = b"\0dfmongo table";
+// What our encodings start with. No protobuf message starts with a zero byte, so none of these can
+// be taken for one of Ballista's.
+const SCAN_PREFIX: &[u8] = b"\0dfmongo scan";
+const STAGE_PREFIX: &[u8] = b"\0dfmongo stage";
+const TABLE_PREFIX: &[u8] = b"\0dfmongo table";
 
+/// The protobuf of a [`ScanRequest`].
 #[derive(Message)]
-struct ScanNode {
+struct ScanMessage {
     #[prost(bytes = "vec", tag = "1")]
     table: Vec<u8>,
     #[prost(uint64, repeated, tag = "2")]
@@ -44,14 +50,14 @@ struct ScanNode {
 /// Both the logical and the physical codec. A plan names its connections, and holds no credential.
 #[derive(Debug)]
 pub struct Codec {
-    pub(crate) session: Arc<Session>,
+    session: Arc<Session>,
     logical: BallistaLogicalExtensionCodec,
     physical: BallistaPhysicalExtensionCodec,
 }
 
 impl Codec {
-    /// Decoded plans get their functions, object stores and connections from `session`. A connection that it lacks is
-    /// taken from the environment.
+    /// Decoded plans get their functions, object stores and connections from `session`. A
+    /// connection that it lacks is taken from the environment.
     pub fn new(session: Arc<Session>) -> Self {
         Self {
             session,
@@ -60,16 +66,43 @@ impl Codec {
         }
     }
 
+    fn encode_scan(&self, request: &ScanRequest) -> Result<Vec<u8>> {
+        let message = ScanMessage {
+            table: table_to_bytes(&request.table)?,
+            columns: request.columns.iter().map(|index| *index as u64).collect(),
+            filters: serialize_exprs(&request.filters, self)?,
+            limit: request.limit.map(|limit| limit as u64),
+            label: request.label.clone(),
+        };
+        Ok(message.encode_to_vec())
+    }
+
+    fn decode_scan(&self, bytes: &[u8], context: &TaskContext) -> Result<ScanRequest> {
+        let message =
+            ScanMessage::decode(bytes).map_err(|cause| DataFusionError::External(cause.into()))?;
+        let columns = message.columns.iter().map(|index| *index as usize);
+        Ok(ScanRequest {
+            table: table_from_bytes(&message.table, self.session.context()).map_err(task_error)?,
+            columns: columns.collect(),
+            filters: parse_exprs(&message.filters, context, self)?,
+            limit: message.limit.map(|limit| limit as usize),
+            label: message.label,
+        })
+    }
+
+    /// Writes nothing for a function that the other side can find by its name.
     fn encode_function(function: &ScalarUDF, out: &mut Vec<u8>) -> Result<()> {
-        out.extend(Session::function_to_bytes(function)?.unwrap_or_default());
+        if let Some(bytes) = function_to_bytes(function)? {
+            out.extend(bytes);
+        }
         Ok(())
     }
 
     fn decode_function(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
-        Session::function_from_bytes(bytes).map_or_else(
-            || self.session.context().udf(name),
-            |function| Ok(Arc::new(function)),
-        )
+        match function_from_bytes(bytes) {
+            Some(function) => Ok(Arc::new(function)),
+            None => self.session.context().udf(name),
+        }
     }
 }
 
@@ -81,29 +114,15 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if let Some(writer) = bytes.strip_prefix(STAGE) {
-            return Ok(StageExec::plan(
-                PartWriter::from_bytes(writer).map_err(marked)?,
-                only(inputs)?,
-            ));
+        if let Some(bytes) = bytes.strip_prefix(STAGE_PREFIX) {
+            let writer = PartWriter::from_bytes(bytes).map_err(task_error)?;
+            return Ok(StageExec::plan(writer, only_input(inputs)?));
         }
-        let Some(scan) = bytes.strip_prefix(SCAN) else {
-            return self.physical.try_decode(bytes, inputs, context, converter);
-        };
-        let node = ScanNode::decode(scan)
-            .map_err(|cause| datafusion::error::DataFusionError::External(cause.into()))?;
-        let read = Read {
-            table: self.session.table_from_bytes(&node.table).map_err(marked)?,
-            columns: node
-                .columns
-                .into_iter()
-                .map(|column| column as usize)
-                .collect(),
-            filters: parse_exprs(&node.filters, context, self)?,
-            limit: node.limit.map(|limit| limit as usize),
-            label: node.label,
-        };
-        RangeScanExec::plan(Arc::new(read), only(inputs)?)
+        if let Some(bytes) = bytes.strip_prefix(SCAN_PREFIX) {
+            let request = self.decode_scan(bytes, context)?;
+            return RangeScanExec::plan(Arc::new(request), only_input(inputs)?);
+        }
+        self.physical.try_decode(bytes, inputs, context, converter)
     }
 
     fn try_encode(
@@ -113,21 +132,14 @@ impl PhysicalExtensionCodec for Codec {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         if let Some(stage) = node.downcast_ref::<StageExec>() {
-            out.extend([STAGE, &stage.writer.to_bytes()?].concat());
+            out.extend([STAGE_PREFIX, &stage.writer.to_bytes()?].concat());
             return Ok(());
         }
-        let Some(RangeScanExec { read, .. }) = node.downcast_ref() else {
-            return self.physical.try_encode(node, out, converter);
-        };
-        let node = ScanNode {
-            table: read.table.to_bytes()?,
-            columns: read.columns.iter().map(|column| *column as u64).collect(),
-            filters: serialize_exprs(&read.filters, self)?,
-            limit: read.limit.map(|limit| limit as u64),
-            label: read.label.clone(),
-        };
-        out.extend([SCAN, &node.encode_to_vec()].concat());
-        Ok(())
+        if let Some(scan) = node.downcast_ref::<RangeScanExec>() {
+            out.extend([SCAN_PREFIX, &self.encode_scan(&scan.request)?].concat());
+            return Ok(());
+        }
+        self.physical.try_encode(node, out, converter)
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
@@ -160,12 +172,12 @@ impl LogicalExtensionCodec for Codec {
         schema: SchemaRef,
         context: &TaskContext,
     ) -> Result<Arc<dyn TableProvider>> {
-        match bytes.strip_prefix(TABLE) {
-            Some(table) => Ok(Arc::new(RangedTable(self.session.table_from_bytes(table)?))),
-            None => self
-                .logical
-                .try_decode_table_provider(bytes, name, schema, context),
+        if let Some(bytes) = bytes.strip_prefix(TABLE_PREFIX) {
+            let table = table_from_bytes(bytes, self.session.context())?;
+            return Ok(Arc::new(RangedTable(table)));
         }
+        self.logical
+            .try_decode_table_provider(bytes, name, schema, context)
     }
 
     fn try_encode_table_provider(
@@ -174,13 +186,14 @@ impl LogicalExtensionCodec for Codec {
         table: Arc<dyn TableProvider>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let Some(ours) = table
-            .downcast_ref::<MongoTable>()
-            .or(table.downcast_ref().map(|RangedTable(table)| table))
-        else {
+        let ours = match table.downcast_ref::<RangedTable>() {
+            Some(ranged) => Some(&ranged.0),
+            None => table.downcast_ref::<MongoTable>(),
+        };
+        let Some(ours) = ours else {
             return self.logical.try_encode_table_provider(name, table, out);
         };
-        out.extend([TABLE, &ours.to_bytes()?].concat());
+        out.extend([TABLE_PREFIX, &table_to_bytes(ours)?].concat());
         Ok(())
     }
 

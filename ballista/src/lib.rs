@@ -1,13 +1,15 @@
 //! Scans of MongoDB and partitioned Parquet exports on Apache Ballista.
 //!
-//! - [`Ballista`] makes a [`Session`](datafusion_mongodb::Session) run its statements on a scheduler.
-//! - [`Codec`] is for a Ballista build of your own. Its scheduler and executors need it as their logical and physical
-//!   codec, and a plain Ballista client as its logical one.
+//! - [`Ballista`] makes a [`Session`](datafusion_mongodb::Session) run its statements on a
+//!   scheduler.
+//! - [`Codec`] is for a Ballista build of your own. Its scheduler and executors need it as their
+//!   logical and physical codec, and a plain Ballista client as its logical one.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
 // A module imports only from those above it.
 mod failure;
+mod node;
 
 mod scan;
 mod suits;

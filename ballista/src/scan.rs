@@ -1,35 +1,40 @@
 //! A scan whose ranges are spread over tasks.
 //!
-//! Ballista gives each task a slice of a file, memory or shuffle leaf, and any other leaf whole. So the leaf here is an
-//! in-memory list of the ranges, one to a partition, and the node above it reads whichever ranges reach it.
+//! Ballista's scheduler gives a task its partitions by cutting down the leaves of the plan, and
+//! the task then runs every partition that is left. It knows how to cut only file, memory and
+//! shuffle leaves, and has no hook for others. Any other leaf goes to every task whole, so the
+//! table's own scan would give each row once for each task, even with a partition for each range.
+//!
+//! So the leaf here is an in-memory list of the ranges, one to a partition. The node above it runs
+//! the table's own scan on whichever ranges reach it.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, future};
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics, project_schema};
+use datafusion::common::{Result, Statistics, internal_err, project_schema};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::{
     ExecutionPlanMetricsSet, MetricBuilder, MetricValue, MetricsSet,
 };
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_mongodb::MongoTable;
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion_mongodb::bson::oid::ObjectId;
+use datafusion_mongodb::cluster::table_in_range;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
-use crate::failure::marked;
+use crate::failure::task_error;
+use crate::node::{only_input, properties_over};
 
 /// Enough for a small cluster to share even a small collection.
 const MIN_RANGES: usize = 8;
@@ -62,44 +67,51 @@ impl TableProvider for RangedTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // Each range would read up to the limit.
-        let at_least = if limit.is_some() {
-            1
-        } else {
-            state.config().target_partitions().max(MIN_RANGES)
+        // Each range would read up to the limit, so a limited scan has as few as it can.
+        let at_least = match limit {
+            Some(_) => 1,
+            None => state.config().target_partitions().max(MIN_RANGES),
         };
-        let partition = |range: Vec<u8>| {
-            Ok(vec![RecordBatch::try_from_iter([(
-                "range",
-                Arc::new(BinaryArray::from_vec(vec![&range])) as _,
-            )])?])
+        let ranges = self.0.split(filters, at_least).await?;
+        let columns = match projection {
+            Some(columns) => columns.clone(),
+            None => (0..self.schema().fields().len()).collect(),
         };
-        let ranges = self
-            .0
-            .split(filters, at_least)
-            .await?
-            .into_iter()
-            .map(partition)
-            .collect::<Result<Vec<_>>>()?;
-        let read = Read {
+        let request = ScanRequest {
             table: self.0.clone(),
-            columns: projection
-                .cloned()
-                .unwrap_or_else(|| (0..self.schema().fields().len()).collect()),
+            columns,
             filters: filters.to_vec(),
             limit,
-            label: datafusion_mongodb::bson::oid::ObjectId::new().to_hex(),
+            label: ObjectId::new().to_hex(),
         };
-        RangeScanExec::plan(
-            Arc::new(read),
-            MemorySourceConfig::try_new_exec(&ranges, ranges[0][0].schema(), None)?,
-        )
+        RangeScanExec::plan(Arc::new(request), leaf_of_ranges(&ranges)?)
     }
+}
+
+/// An in-memory leaf with one partition for each range, whose one row is that range.
+fn leaf_of_ranges(ranges: &[Vec<u8>]) -> Result<Arc<dyn ExecutionPlan>> {
+    let field = Field::new("range", DataType::Binary, false);
+    let schema = Arc::new(Schema::new(vec![field]));
+    let mut partitions = Vec::new();
+    for range in ranges {
+        let column: ArrayRef = Arc::new(BinaryArray::from_vec(vec![range]));
+        partitions.push(vec![RecordBatch::try_new(schema.clone(), vec![column])?]);
+    }
+    Ok(MemorySourceConfig::try_new_exec(&partitions, schema, None)?)
+}
+
+/// The ranges in a batch of [`leaf_of_ranges`].
+fn ranges_in(batch: &RecordBatch) -> Result<Vec<Vec<u8>>> {
+    let column = batch.columns().first();
+    let Some(ranges) = column.and_then(|column| column.as_binary_opt::<i32>()) else {
+        return internal_err!("the input of a scan is not a list of ranges");
+    };
+    Ok(ranges.iter().flatten().map(<[u8]>::to_vec).collect())
 }
 
 /// What is read from each range.
 #[derive(Debug)]
-pub(crate) struct Read {
+pub(crate) struct ScanRequest {
     pub table: MongoTable,
     pub columns: Vec<usize>,
     pub filters: Vec<Expr>,
@@ -108,102 +120,46 @@ pub(crate) struct Read {
     pub label: String,
 }
 
-impl Read {
+impl ScanRequest {
+    /// The name under which the job reports this scan's metric called `name`.
     pub fn metric_name(&self, name: &str) -> String {
         format!("{}/{name}", self.label)
     }
 }
 
+/// Reads the ranges that its input lists.
 #[derive(Debug)]
 pub(crate) struct RangeScanExec {
-    pub read: Arc<Read>,
+    pub request: Arc<ScanRequest>,
     ranges: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
-/// Those of a node that makes new rows of each partition of `input`.
-pub(crate) fn properties_over(
-    input: &Arc<dyn ExecutionPlan>,
-    schema: SchemaRef,
-) -> Arc<PlanProperties> {
-    let partitioning =
-        Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
-    Arc::new(PlanProperties::new(
-        EquivalenceProperties::new(schema),
-        partitioning,
-        EmissionType::Incremental,
-        Boundedness::Bounded,
-    ))
-}
-
 impl RangeScanExec {
-    pub fn plan(read: Arc<Read>, ranges: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let properties = properties_over(
-            &ranges,
-            project_schema(&read.table.schema(), Some(&read.columns))?,
-        );
+    pub fn plan(
+        request: Arc<ScanRequest>,
+        ranges: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema = project_schema(&request.table.schema(), Some(&request.columns))?;
         Ok(Arc::new(Self {
-            read,
+            request,
+            properties: properties_over(&ranges, schema),
             ranges,
-            properties,
             metrics: ExecutionPlanMetricsSet::new(),
         }))
     }
 }
 
-async fn scan_range(
-    read: Arc<Read>,
-    range: Vec<u8>,
-    context: Arc<TaskContext>,
-    metrics: ExecutionPlanMetricsSet,
-    partition: usize,
-) -> Result<impl futures::Stream<Item = Result<RecordBatch>>> {
-    let state = SessionStateBuilder::new()
-        .with_config(context.session_config().clone())
-        .with_runtime_env(context.runtime_env())
-        .build();
-    let scan = read
-        .table
-        .range(&range)?
-        .scan(&state, Some(&read.columns), &read.filters, read.limit)
-        .await?;
-    let rows = scan.execute(0, context)?;
-    let counters = scan.metrics().unwrap_or_default();
-    // The counters are shared, so they stay right when a limit above drops the stream early.
-    for metric in counters.iter() {
-        if let MetricValue::Count { name, count } = metric.value() {
-            let shared = MetricValue::Count {
-                name: read.metric_name(name).into(),
-                count: count.clone(),
-            };
-            MetricBuilder::new(&metrics)
-                .with_partition(partition)
-                .build(shared);
-        }
-    }
-    let logged = stream::once(async move {
-        let documents = counters
-            .sum_by_name("documents")
-            .map_or(0, |sum| sum.as_usize());
-        log::info!("read a range of {:?}: {documents} documents", read.table);
-    });
-    Ok(rows.chain(logged.filter_map(|()| std::future::ready(None))))
-}
-
 impl DisplayAs for RangeScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {:?}, ranges={}",
-            self.name(),
-            self.read.table,
-            self.properties.partitioning.partition_count()
-        )?;
-        self.read
-            .filters
-            .iter()
-            .try_for_each(|filter| write!(f, ", filter={filter}"))
+        let table = &self.request.table;
+        let ranges = self.properties.partitioning.partition_count();
+        write!(f, "{}: {table:?}, ranges={ranges}", self.name())?;
+        for filter in &self.request.filters {
+            write!(f, ", filter={filter}")?;
+        }
+        Ok(())
     }
 }
 
@@ -228,7 +184,7 @@ impl ExecutionPlan for RangeScanExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Self::plan(self.read.clone(), only(&children)?)
+        Self::plan(self.request.clone(), only_input(&children)?)
     }
 
     fn apply_expressions(
@@ -243,40 +199,30 @@ impl ExecutionPlan for RangeScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (read, metrics) = (self.read.clone(), self.metrics.clone());
-        let listed = |batch: RecordBatch| {
-            batch
-                .column(0)
-                .as_binary::<i32>()
-                .iter()
-                .flatten()
-                .map(|range| Ok(range.to_vec()))
-                .collect::<Vec<Result<_>>>()
-        };
         let ranges = self
             .ranges
             .execute(partition, context.clone())?
-            .map_ok(move |batch| stream::iter(listed(batch)))
+            .and_then(|batch| future::ready(ranges_in(&batch)))
+            .map_ok(|ranges| stream::iter(ranges).map(Result::Ok))
             .try_flatten();
-        let rows = ranges.and_then(move |range| {
-            scan_range(
-                read.clone(),
-                range,
-                context.clone(),
-                metrics.clone(),
-                partition,
-            )
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            rows.try_flatten().map_err(marked),
-        )))
+        let reader = RangeReader {
+            request: self.request.clone(),
+            context,
+            metrics: self.metrics.clone(),
+            partition,
+        };
+        let rows = ranges
+            .and_then(move |range| reader.clone().read(range))
+            .try_flatten()
+            .map_err(task_error);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.metrics.clone_inner())
     }
 
+    /// The default would pass on the statistics of the list of ranges as those of the rows.
     fn statistics_from_inputs(
         &self,
         _: &[Arc<Statistics>],
@@ -286,9 +232,57 @@ impl ExecutionPlan for RangeScanExec {
     }
 }
 
-pub(crate) fn only(inputs: &[Arc<dyn ExecutionPlan>]) -> Result<Arc<dyn ExecutionPlan>> {
-    match inputs {
-        [input] => Ok(input.clone()),
-        _ => datafusion::common::internal_err!("expected one input, found {}", inputs.len()),
+/// Reads the ranges of one partition of a [`RangeScanExec`].
+#[derive(Clone)]
+struct RangeReader {
+    request: Arc<ScanRequest>,
+    context: Arc<TaskContext>,
+    metrics: ExecutionPlanMetricsSet,
+    partition: usize,
+}
+
+impl RangeReader {
+    /// Runs the table's own scan on one range, and logs it at its end.
+    async fn read(self, range: Vec<u8>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let request = &self.request;
+        let state = SessionStateBuilder::new()
+            .with_config(self.context.session_config().clone())
+            .with_runtime_env(self.context.runtime_env())
+            .build();
+        let table = table_in_range(&request.table, &range)?;
+        let columns = Some(&request.columns);
+        let scan = table
+            .scan(&state, columns, &request.filters, request.limit)
+            .await?;
+        let rows = scan.execute(0, self.context.clone())?;
+        let scan_metrics = scan.metrics().unwrap_or_default();
+        self.share_counters(&scan_metrics);
+
+        let log_end = stream::once(async move {
+            let sum = scan_metrics.sum_by_name("documents");
+            let documents = sum.map_or(0, |sum| sum.as_usize());
+            let table = &self.request.table;
+            log::info!("read a range of {table:?}: {documents} documents");
+        });
+        let no_rows = log_end.filter_map(|()| future::ready(None));
+        Ok(rows.chain(no_rows).boxed())
+    }
+
+    /// Shows the counters of a range's scan as this node's, which Ballista reports.
+    ///
+    /// They are shared and not copied at the end, so they are right even if a limit above drops
+    /// the stream early.
+    fn share_counters(&self, scan_metrics: &MetricsSet) {
+        for metric in scan_metrics.iter() {
+            if let MetricValue::Count { name, count } = metric.value() {
+                let shared = MetricValue::Count {
+                    name: self.request.metric_name(name).into(),
+                    count: count.clone(),
+                };
+                MetricBuilder::new(&self.metrics)
+                    .with_partition(self.partition)
+                    .build(shared);
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Which plans Ballista runs rightly. The others stay in one process.
+//! Which plans Ballista runs correctly. The others stay in one process.
 
 use std::sync::Arc;
 
@@ -14,71 +14,113 @@ use datafusion::physical_plan::union::UnionExec;
 
 use crate::scan::RangeScanExec;
 
-/// A query of the catalog, or of no table, stays here, and so does whatever acts on this process's memory.
+/// Whether a logical plan may go to a cluster: it reads a table, and no node of it must stay here.
 pub(crate) fn suits_a_cluster(plan: &LogicalPlan) -> Result<bool> {
-    let (mut reads, mut local) = (false, false);
+    let mut reads_a_table = false;
+    let mut must_stay = false;
     plan.apply_with_subqueries(|node| {
-        match node {
-            LogicalPlan::TableScan(scan)
-                if scan.table_name.schema() != Some("information_schema") =>
-            {
-                reads = true
-            }
-            LogicalPlan::TableScan(_)
-            | LogicalPlan::Dml(_)
-            | LogicalPlan::Analyze(_)
-            | LogicalPlan::RecursiveQuery(_) => local = true,
-            LogicalPlan::Window(window) => {
-                for function in &window.window_expr {
-                    local |= function.exists(|expr| Ok(is_changed_by_encoding(expr)))?;
-                }
-            }
-            _ => {}
-        }
+        reads_a_table |= matches!(node, LogicalPlan::TableScan(_));
+        must_stay |= is_local(node)?;
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok(reads && !local)
+    Ok(reads_a_table && !must_stay)
 }
 
-/// An encoded window function has no FILTER, and not every kind keeps its DISTINCT or IGNORE NULLS.
+/// Whether a node reads the catalog, acts on this process's memory, or would not arrive unchanged.
+fn is_local(node: &LogicalPlan) -> Result<bool> {
+    match node {
+        LogicalPlan::TableScan(scan) => Ok(scan.table_name.schema() == Some("information_schema")),
+        LogicalPlan::Dml(_) | LogicalPlan::Analyze(_) | LogicalPlan::RecursiveQuery(_) => Ok(true),
+        LogicalPlan::Window(window) => {
+            for function in &window.window_expr {
+                if function.exists(|expr| Ok(is_changed_by_encoding(expr)))? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        }
+        _ => Ok(false),
+    }
+}
+
+/// Whether `expr` is a window function with a clause that its protobuf may lose.
+///
+/// An encoded one has no FILTER, and not every kind keeps its DISTINCT or IGNORE NULLS.
 fn is_changed_by_encoding(expr: &Expr) -> bool {
-    matches!(expr, Expr::WindowFunction(call)
-        if call.params.filter.is_some() || call.params.distinct || call.params.null_treatment == Some(NullTreatment::IgnoreNulls))
+    let Expr::WindowFunction(call) = expr else {
+        return false;
+    };
+    call.params.filter.is_some()
+        || call.params.distinct
+        || call.params.null_treatment == Some(NullTreatment::IgnoreNulls)
 }
 
+/// Whether Ballista would give wrong rows for this node of a physical plan, or never finish.
 pub(crate) fn needs_one_process(node: &Arc<dyn ExecutionPlan>) -> Result<bool> {
     // Ballista gives each task its share of a `DataSourceExec`, and all of any other leaf.
     let is_unknown_leaf = node.children().is_empty() && !node.is::<DataSourceExec>();
-    Ok(is_unknown_leaf
-        || keeps_unmatched_rows(node)
-        || node.is::<UnionExec>() && has_rows_in_memory(node)?)
+    if is_unknown_leaf || keeps_unmatched_rows(node) {
+        return Ok(true);
+    }
+    // A job with rows in memory in a branch of a union never ends.
+    Ok(node.is::<UnionExec>() && has_rows_in_memory(node)?)
 }
 
-/// These joins give the rows of one side that no partition of the other has matched, which one task cannot know. A hash
-/// join is planned only for such a case, since all others are sort-merge joins.
+/// Whether a join gives the rows of one side that no partition of the other has matched.
+///
+/// One task cannot know which those are. A hash join is planned only for such a case, since all
+/// others are sort-merge joins.
 fn keeps_unmatched_rows(node: &Arc<dyn ExecutionPlan>) -> bool {
     use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
-    let by_probe_alone = |join: &NestedLoopJoinExec| {
-        matches!(
+    if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+        let is_decided_by_probe_side = matches!(
             join.join_type(),
             Inner | Right | RightSemi | RightAnti | RightMark
-        )
-    };
-    node.is::<HashJoinExec>()
-        || node.is::<PiecewiseMergeJoinExec>()
-        || node
-            .downcast_ref()
-            .is_some_and(|join| !by_probe_alone(join))
+        );
+        return !is_decided_by_probe_side;
+    }
+    node.is::<HashJoinExec>() || node.is::<PiecewiseMergeJoinExec>()
 }
 
-/// A job with such rows in a branch of a union never ends.
+/// Whether `plan` has an in-memory leaf, other than a scan's list of ranges.
 fn has_rows_in_memory(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
-    let stop = plan.apply(|node| {
-        Ok(match node.downcast_ref::<DataSourceExec>() {
-            Some(leaf) if leaf.data_source().is::<MemorySourceConfig>() => TreeNodeRecursion::Stop,
-            _ if node.is::<RangeScanExec>() => TreeNodeRecursion::Jump,
-            _ => TreeNodeRecursion::Continue,
-        })
+    let mut found = false;
+    plan.apply(|node| {
+        if node.is::<RangeScanExec>() {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        if let Some(leaf) = node.downcast_ref::<DataSourceExec>() {
+            found |= leaf.data_source().is::<MemorySourceConfig>();
+        }
+        Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok(stop == TreeNodeRecursion::Stop)
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::{SessionConfig, SessionContext};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_query_of_a_table_that_arrives_unchanged_suits() {
+        let config = SessionConfig::new().with_information_schema(true);
+        let context = SessionContext::new_with_config(config);
+        context.sql("CREATE TABLE t (n INT)").await.unwrap();
+        let cases = [
+            ("SELECT n FROM t", true),
+            ("SELECT (SELECT max(n) FROM t)", true),
+            ("SELECT sum(n) OVER () FROM t", true),
+            ("SELECT sum(n) FILTER (WHERE n > 1) OVER () FROM t", false),
+            ("SELECT 1", false),
+            ("SELECT n FROM t, information_schema.tables", false),
+            ("EXPLAIN ANALYZE SELECT n FROM t", false),
+            ("INSERT INTO t SELECT n FROM t", false),
+        ];
+        for (sql, expected) in cases {
+            let plan = context.state().create_logical_plan(sql).await.unwrap();
+            assert_eq!(suits_a_cluster(&plan).unwrap(), expected, "{sql}");
+        }
+    }
 }

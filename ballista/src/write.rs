@@ -1,4 +1,4 @@
-//! The top of an export: each partition of its input becomes staged files, and one row with their receipt.
+//! The top of an export's plan, which stages files for the client to commit.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,11 +11,13 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_mongodb::{Error, PartWriter};
+use datafusion_mongodb::PartWriter;
+use futures::stream;
 
-use crate::failure::marked;
-use crate::scan::{only, properties_over};
+use crate::failure::task_error;
+use crate::node::{only_input, properties_over};
 
+/// Turns each partition of its input into staged files, and gives one row with their receipt.
 #[derive(Debug)]
 pub(crate) struct StageExec {
     pub writer: PartWriter,
@@ -25,11 +27,8 @@ pub(crate) struct StageExec {
 
 impl StageExec {
     pub fn plan(writer: PartWriter, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-        let schema = Arc::new(Schema::new(vec![Field::new(
-            "receipt",
-            DataType::Binary,
-            false,
-        )]));
+        let field = Field::new("receipt", DataType::Binary, false);
+        let schema = Arc::new(Schema::new(vec![field]));
         Arc::new(Self {
             writer,
             properties: properties_over(&input, schema),
@@ -65,7 +64,7 @@ impl ExecutionPlan for StageExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Self::plan(self.writer.clone(), only(&children)?))
+        Ok(Self::plan(self.writer.clone(), only_input(&children)?))
     }
 
     fn apply_expressions(
@@ -80,26 +79,18 @@ impl ExecutionPlan for StageExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (writer, schema, rows) = (
-            self.writer.clone(),
-            self.schema(),
-            self.input.execute(partition, context.clone())?,
-        );
-        let receipt = async move {
-            let unmarked =
-                |error: Error| Error::from_marked_text(&error.to_string()).unwrap_or(error);
-            let receipt = writer
-                .write(rows, &context.runtime_env())
-                .await
-                .map_err(|error| marked(unmarked(error)))?;
-            Ok(RecordBatch::try_new(
-                schema,
-                vec![Arc::new(BinaryArray::from_vec(vec![&receipt]))],
-            )?)
-        };
+        let rows = self.input.execute(partition, context.clone())?;
+        let writer = self.writer.clone();
+        let schema = self.schema();
+        let batches = stream::once(async move {
+            let runtime = context.runtime_env();
+            let receipt = writer.write(rows, &runtime).await.map_err(task_error)?;
+            let column = Arc::new(BinaryArray::from_vec(vec![&receipt]));
+            Ok(RecordBatch::try_new(schema, vec![column])?)
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
-            futures::stream::once(receipt),
+            batches,
         )))
     }
 }

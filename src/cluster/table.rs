@@ -1,40 +1,50 @@
-//! A table, and the ranges of its scan, as plain data with no credentials, for another process to read.
+//! A table as plain data with no credentials, for another process to read.
 
 use std::sync::Arc;
 
-use bson::{Bson, Document, Timestamp, doc};
+use arrow::datatypes::FieldRef;
+use bson::Document;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::logical_expr::Expr;
-use datafusion::prelude::SessionConfig;
+use datafusion::prelude::SessionContext;
 use mongodb::options::Hint;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::wire;
-use crate::decode::Misfits;
+use super::wire::{self, Packed};
 use crate::error::{Error, Result};
 use crate::files::Location;
-use crate::pushdown::Target;
 use crate::raw::time::Zone;
-use crate::schema::{Column, JsonStyle, OnError, Origin, Rules};
-use crate::source::Dataset;
-use crate::source::SourceRegistry;
-use crate::source::server::{IdRange, Reading, Share};
-use crate::table::builder::Place;
-use crate::table::columns::Evidence;
-use crate::table::scan::{Ledger, MaxErrors, TableSpec};
-use crate::table::{MongoTable, TableBuilder};
+use crate::schema::{Column, JsonStyle, OnError, Origin, Rules, schema_of};
+use crate::source::server::{Reading, Server};
+use crate::source::{Dataset, SourceRegistry};
+use crate::table::scan::{MaxErrors, TableSpec};
+use crate::table::{MongoTable, MongoTableFactory};
 
-/// A range is a task, so it is what a failure repeats, and it ends in files of its own.
-const RANGE_BYTES: u64 = 1 << 30;
-const MAX_RANGES: u64 = 16_384;
+/// The table as [`table_from_bytes`] takes it.
+///
+/// Its server is only named. That fails for a URI with a login that was given under no name.
+pub fn table_to_bytes(table: &MongoTable) -> Result<Vec<u8>> {
+    wire::encode(&TableDescription::of(&table.table)?)
+}
 
+/// The table of [`table_to_bytes`], for scanning. No server is contacted.
+///
+/// It reads from the source that `context` knows by the same name, or else from the URI in this
+/// process's environment. The context must be a session's, or have been given to
+/// [`register`](crate::register).
+pub fn table_from_bytes(bytes: &[u8], context: &SessionContext) -> Result<MongoTable> {
+    let description: TableDescription = wire::decode(bytes)?;
+    let factory = MongoTableFactory::registered_in(context)?;
+    let spec = description.into_spec(&factory.sources, &context.runtime_env())?;
+    Ok(MongoTable::from_spec(spec))
+}
+
+/// What a scan needs of a [`TableSpec`].
 #[derive(Serialize, Deserialize)]
-struct Description {
+struct TableDescription {
+    /// The id in the process that planned, which finds the table by it when a value does not fit.
     id: u64,
-    place: Described,
-    schema: wire::Bytes,
-    /// The origin of each, and whether it is inferred and required.
-    columns: Vec<(Origin, bool, bool)>,
+    dataset: DatasetDescription,
+    columns: Vec<ColumnDescription>,
     on_error: OnError,
     zone: String,
     json: JsonStyle,
@@ -43,274 +53,295 @@ struct Description {
     pushdown: bool,
 }
 
+impl TableDescription {
+    fn of(spec: &TableSpec) -> Result<Self> {
+        Ok(Self {
+            id: spec.id,
+            dataset: DatasetDescription::of(&spec.source)?,
+            columns: spec.columns.iter().map(ColumnDescription::of).collect(),
+            on_error: spec.rules.on_error,
+            zone: spec.rules.zone.name.to_string(),
+            json: spec.rules.json,
+            max_errors: spec.max_errors,
+            rejects: spec.rejects.as_ref().map(Location::absolute),
+            pushdown: spec.pushdown,
+        })
+    }
+
+    fn into_spec(self, sources: &SourceRegistry, runtime: &RuntimeEnv) -> Result<TableSpec> {
+        let columns: Vec<_> = self
+            .columns
+            .into_iter()
+            .map(ColumnDescription::into_column)
+            .collect();
+        let rejects = self.rejects.map(|folder| Location::parse(&folder, runtime));
+        Ok(TableSpec {
+            id: self.id,
+            source: self.dataset.into_dataset(sources, runtime)?,
+            schema: schema_of(&columns),
+            columns,
+            rules: Rules {
+                on_error: self.on_error,
+                zone: Zone::new(&self.zone)?,
+                json: self.json,
+            },
+            max_errors: self.max_errors,
+            rejects: rejects.transpose()?,
+            pushdown: self.pushdown,
+            profile: Arc::default(),
+        })
+    }
+}
+
+/// A [`Column`], without the parts that only an `INSERT` uses.
 #[derive(Serialize, Deserialize)]
-enum Described {
-    /// `reading` is BSON, which JSON would not keep as it is.
-    Collection {
-        connection: String,
+struct ColumnDescription {
+    field: Packed<FieldRef>,
+    origin: Origin,
+    inferred: bool,
+    required: bool,
+}
+
+impl ColumnDescription {
+    fn of(column: &Column) -> Self {
+        Self {
+            field: Packed(column.field.clone()),
+            origin: column.origin.clone(),
+            inferred: column.inferred,
+            required: column.required,
+        }
+    }
+
+    fn into_column(self) -> Column {
+        Column {
+            required: self.required,
+            ..Column::new(self.field.0, self.origin, self.inferred)
+        }
+    }
+}
+
+/// A [`Dataset`], with a name in the place of its connection.
+#[derive(Serialize, Deserialize)]
+enum DatasetDescription {
+    Server {
+        /// The name under which each process looks the server up for itself.
+        server: String,
         database: String,
         collection: String,
-        reading: wire::Bytes,
+        reading: Box<ReadingDescription>,
     },
+    /// An absolute path or a URL.
     Dump(String),
 }
 
-fn describe_reading(reading: &Reading) -> Result<wire::Bytes> {
-    let hint = match &reading.hint {
-        Some(Hint::Keys(keys)) => Bson::from(keys),
-        Some(Hint::Name(name)) => name.into(),
-        _ => Bson::Null,
-    };
-    let document = doc! {
-        "query": &reading.query, "pipeline": reading.pipeline.clone(), "hint": hint, "batch_size": reading.batch_size.map(i64::from),
-        "parallelism": reading.parallelism.map(|cursors| cursors as i64), "snapshot": reading.snapshot, "skip_absent": reading.skip_absent,
-    };
-    Ok(wire::Bytes::new(&document.to_vec()?))
-}
-
-fn restore_reading(bytes: &wire::Bytes) -> Result<Reading> {
-    let document = Document::from_reader(&*bytes.to_vec()?)?;
-    Ok(Reading {
-        query: document.get_document("query")?.clone(),
-        pipeline: document.get_array("pipeline").ok().map(|stages| {
-            stages
-                .iter()
-                .filter_map(Bson::as_document)
-                .cloned()
-                .collect()
-        }),
-        hint: match document.get("hint") {
-            Some(Bson::Document(keys)) => Some(Hint::Keys(keys.clone())),
-            other => other
-                .and_then(Bson::as_str)
-                .map(|name| Hint::Name(name.to_owned())),
-        },
-        batch_size: document.get_i64("batch_size").ok().map(|size| size as u32),
-        parallelism: document
-            .get_i64("parallelism")
-            .ok()
-            .map(|cursors| cursors as usize),
-        snapshot: document.get_bool("snapshot")?,
-        skip_absent: document.get_bool("skip_absent")?,
-        ..Reading::default()
-    })
-}
-
-impl MongoTable {
-    /// The table as [`Session::table_from_bytes`](crate::Session::table_from_bytes) takes it. Its server is only named.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let table = &self.table;
-        let place = match &table.source {
-            Dataset::Dump(location) => Described::Dump(location.absolute()),
-            Dataset::Server { server, database, collection, reading } => Described::Collection {
-                connection: server.name.clone().ok_or_else(|| {
-                    Error::invalid(format!("{server} has a login, which never travels in a plan")).advise(
-                        "Use LOCATION 'env:VARIABLE' or the name of a --source, and give every process the same",
-                    )
-                })?,
+impl DatasetDescription {
+    fn of(dataset: &Dataset) -> Result<Self> {
+        match dataset {
+            Dataset::Dump(location) => Ok(Self::Dump(location.absolute())),
+            Dataset::Server {
+                server,
+                database,
+                collection,
+                reading,
+            } => Ok(Self::Server {
+                server: server.name.clone().ok_or_else(|| unnamed_server(server))?,
                 database: database.clone(),
                 collection: collection.clone(),
-                reading: describe_reading(reading)?,
-            },
-        };
-        wire::encode(&Description {
-            id: table.id,
-            place,
-            schema: wire::from_schema(&table.schema)?,
-            columns: table
-                .columns
-                .iter()
-                .map(|column| (column.origin.clone(), column.inferred, column.required))
-                .collect(),
-            on_error: table.rules.on_error,
-            zone: table.rules.zone.name.to_string(),
-            json: table.rules.json,
-            max_errors: table.max_errors,
-            rejects: table.rejects.as_ref().map(Location::absolute),
-            pushdown: table.pushdown,
-        })
+                reading: Box::new(ReadingDescription::of(reading)),
+            }),
+        }
     }
 
-    pub(crate) fn from_bytes(
-        bytes: &[u8],
-        sources: &SourceRegistry,
-        runtime: &RuntimeEnv,
-    ) -> Result<Self> {
-        let described: Description = wire::decode(bytes)?;
-        let schema = wire::to_schema(&described.schema)?;
-        let columns = schema.fields().iter().zip(described.columns);
-        let table = TableSpec {
-            source: match described.place {
-                Described::Dump(location) => Dataset::Dump(Location::parse(&location, runtime)?),
-                Described::Collection {
-                    connection,
-                    database,
-                    collection,
-                    reading,
-                } => Dataset::Server {
-                    server: sources.server(&connection),
-                    database,
-                    collection,
-                    reading: Arc::new(restore_reading(&reading)?),
-                },
+    fn into_dataset(self, sources: &SourceRegistry, runtime: &RuntimeEnv) -> Result<Dataset> {
+        match self {
+            Self::Dump(location) => Ok(Dataset::Dump(Location::parse(&location, runtime)?)),
+            Self::Server {
+                server,
+                database,
+                collection,
+                reading,
+            } => Ok(Dataset::Server {
+                server: sources.server(&server),
+                database,
+                collection,
+                reading: Arc::new(reading.into_reading()),
+            }),
+        }
+    }
+}
+
+fn unnamed_server(server: &Server) -> Error {
+    Error::invalid(format!(
+        "{server} has a login, which never travels in a plan"
+    ))
+    .advise(
+        "Use LOCATION 'env:VARIABLE' or a name that was given to SessionBuilder::named_source, \
+         and give every process the same",
+    )
+    .on_command_line(
+        "Use LOCATION 'env:VARIABLE' or the name of a --source, and give every process the same",
+    )
+}
+
+/// The options in a [`Reading`] that a user can set.
+#[derive(Serialize, Deserialize)]
+struct ReadingDescription {
+    query: Packed<Document>,
+    pipeline: Option<Vec<Packed<Document>>>,
+    hint: Option<HintDescription>,
+    batch_size: Option<u32>,
+    parallelism: Option<usize>,
+    snapshot: bool,
+    skip_absent: bool,
+}
+
+/// A [`Hint`] whose keys keep their BSON types.
+#[derive(Serialize, Deserialize)]
+enum HintDescription {
+    Keys(Packed<Document>),
+    Name(String),
+}
+
+impl ReadingDescription {
+    fn of(reading: &Reading) -> Self {
+        let pipeline = reading.pipeline.as_ref();
+        let hint = match &reading.hint {
+            Some(Hint::Keys(keys)) => Some(HintDescription::Keys(Packed(keys.clone()))),
+            Some(Hint::Name(name)) => Some(HintDescription::Name(name.clone())),
+            _ => None,
+        };
+        Self {
+            query: Packed(reading.query.clone()),
+            pipeline: pipeline.map(|stages| stages.iter().cloned().map(Packed).collect()),
+            hint,
+            batch_size: reading.batch_size,
+            parallelism: reading.parallelism,
+            snapshot: reading.snapshot,
+            skip_absent: reading.skip_absent,
+        }
+    }
+
+    fn into_reading(self) -> Reading {
+        let pipeline = self
+            .pipeline
+            .map(|stages| stages.into_iter().map(|stage| stage.0).collect());
+        let hint = self.hint.map(|hint| match hint {
+            HintDescription::Keys(keys) => Hint::Keys(keys.0),
+            HintDescription::Name(name) => Hint::Name(name),
+        });
+        Reading {
+            query: self.query.0,
+            pipeline,
+            hint,
+            batch_size: self.batch_size,
+            parallelism: self.parallelism,
+            snapshot: self.snapshot,
+            skip_absent: self.skip_absent,
+            ..Reading::default()
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use arrow::datatypes::{DataType, Field};
+    use bson::doc;
+
+    use super::*;
+    use crate::schema::Path;
+    use crate::source::Source;
+    use crate::table::register;
+
+    /// No test connects to it.
+    const URI: &str = "mongodb://ann:s3cret@planner.invalid/shop";
+
+    /// A table over `shop.orders`, on a server that other processes know by `name`.
+    pub fn orders(name: Option<&str>, reading: Reading) -> MongoTable {
+        let mut server = Server::from_uri(URI).unwrap();
+        server.name = name.map(str::to_owned);
+        let field = Arc::new(Field::new("city", DataType::Utf8, true));
+        let path = Path::field("address").join("city");
+        let columns = vec![Column {
+            required: true,
+            ..Column::new(field, Origin::Path(path), true)
+        }];
+        MongoTable::from_spec(TableSpec {
+            id: 7,
+            source: Dataset::Server {
+                server,
+                database: "shop".to_owned(),
+                collection: "orders".to_owned(),
+                reading: Arc::new(reading),
             },
-            columns: columns
-                .map(|(field, (origin, inferred, required))| Column {
-                    required,
-                    ..Column::new(field.clone(), origin, inferred)
-                })
-                .collect(),
+            schema: schema_of(&columns),
+            columns,
             rules: Rules {
-                on_error: described.on_error,
-                zone: Zone::new(&described.zone)?,
-                json: described.json,
+                on_error: OnError::Skip,
+                zone: Zone::new("Asia/Tokyo").unwrap(),
+                json: JsonStyle::Canonical,
             },
-            max_errors: described.max_errors,
-            rejects: described
-                .rejects
-                .map(|folder| Location::parse(&folder, runtime))
-                .transpose()?,
-            pushdown: described.pushdown,
+            max_errors: Some(MaxErrors::Percent(0.5)),
+            rejects: None,
+            pushdown: true,
             profile: Arc::default(),
-            id: described.id,
-            schema,
-        };
-        let builder = TableBuilder::new(Place::Dump(String::new())).schema(table.schema.clone());
-        let evidence = Evidence {
-            profile: table.profile.clone(),
-            whole: true,
-            wanted: Vec::new(),
-        };
-        Ok(Self {
-            table: Arc::new(table),
-            origin: Arc::new((builder, evidence)),
-            ends: Vec::new(),
         })
     }
 
-    /// Cuts a scan with these filters into ranges that hold each document once, for [`range`](Self::range).
-    ///
-    /// The option `parallelism` sets their number. Without it there is one for each GiB, and `at_least` this many. What
-    /// cannot be cut, or is found quicker through an index, is one range.
-    pub async fn split(&self, filters: &[Expr], at_least: usize) -> Result<Vec<Vec<u8>>> {
-        let opened = self.table.source.open().await?;
-        let Some(first) = opened.collections().first() else {
-            return Ok(vec![doc! {}.to_vec()?]);
+    #[test]
+    fn a_table_comes_back_on_the_receivers_source_of_the_same_name() {
+        let reading = Reading {
+            query: doc! { "n": { "$gt": 1_i64 } },
+            pipeline: Some(vec![doc! { "$limit": 5 }]),
+            hint: Some(Hint::Keys(doc! { "n": -1.0 })),
+            batch_size: Some(10),
+            parallelism: Some(3),
+            snapshot: true,
+            skip_absent: true,
+            ..Reading::default()
         };
-        let at = if first.reading.snapshot {
-            Some(first.snapshot_time().await?)
-        } else {
-            None
-        };
-        let (at_least, mut parts) = (at_least.div_ceil(opened.collections().len()), Vec::new());
-        let filters: Vec<_> = filters
-            .iter()
-            .cloned()
-            .map(datafusion::logical_expr::expr_rewriter::unnormalize_col)
-            .collect();
-        for collection in opened.collections() {
-            let target = Target {
-                collated: collection.collated,
-                indexes: &collection.indexes,
-                ..Target::new(&self.table.columns, &self.table.rules)
-            };
-            let by_size = collection
-                .bytes
-                .unwrap_or(0)
-                .div_ceil(RANGE_BYTES)
-                .min(MAX_RANGES) as usize;
-            let count = collection
-                .reading
-                .parallelism
-                .unwrap_or(by_size.max(at_least));
-            let whole =
-                doc! { "collection": &collection.name, "uuid": collection.uuid.clone(), "at": at };
-            if count < 2
-                || !collection
-                    .suits_ranges(&target.translate(&filters).superset())
-                    .await
-            {
-                parts.push(whole.to_vec()?);
-                continue;
-            }
-            for IdRange { start, end } in collection.ranges(count).await {
-                parts.push(
-                    whole
-                        .clone()
-                        .into_iter()
-                        .chain(doc! { "start": start, "end": end })
-                        .collect::<Document>()
-                        .to_vec()?,
-                );
-            }
-        }
-        Ok(parts)
-    }
+        let sent = orders(Some("crm"), reading.clone());
+        let bytes = table_to_bytes(&sent).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains("s3cret"));
 
-    /// The table of the documents in one range of [`split`](Self::split).
-    pub fn range(&self, range: &[u8]) -> Result<Self> {
-        let (part, mut table) = (Document::from_reader(range)?, (*self.table).clone());
-        if let Dataset::Server {
-            collection,
-            reading,
+        let factory = MongoTableFactory::new();
+        let local = Server::from_uri("mongodb://executor.invalid/").unwrap();
+        factory.sources.name("crm", Source::Server(local));
+        let context = SessionContext::new();
+        register(&context, factory).unwrap();
+        let copy = table_from_bytes(&bytes, &context).unwrap().table;
+
+        assert_eq!(copy.id, 7);
+        assert_eq!(copy.columns, sent.table.columns);
+        assert_eq!(copy.schema, sent.table.schema);
+        assert_eq!(copy.max_errors, Some(MaxErrors::Percent(0.5)));
+        assert_eq!(copy.rules.on_error, OnError::Skip);
+        assert_eq!(&*copy.rules.zone.name, "Asia/Tokyo");
+        assert_eq!(copy.source.to_string(), "shop.orders");
+        let Dataset::Server {
+            server,
+            reading: received,
             ..
-        } = &mut table.source
-        {
-            let range = part
-                .get("start")
-                .zip(part.get("end"))
-                .map(|(start, end)| IdRange {
-                    start: start.clone(),
-                    end: end.clone(),
-                });
-            let at: Option<Timestamp> = part.get_timestamp("at").ok();
-            let uuid = part
-                .get("uuid")
-                .filter(|uuid| **uuid != Bson::Null)
-                .cloned();
-            *collection = part.get_str("collection")?.to_owned();
-            Arc::make_mut(reading).share = Some(Share { uuid, range, at });
-        }
-        // Only the sum over all ranges can tell.
-        table
-            .max_errors
-            .take_if(|most| matches!(most, MaxErrors::Percent(_)));
-        Ok(Self {
-            table: Arc::new(table),
-            ..self.clone()
-        })
+        } = &copy.source
+        else {
+            panic!("not a collection");
+        };
+        assert_eq!(server.to_string(), "mongodb://executor.invalid/");
+        assert_eq!(format!("{received:?}"), format!("{reading:?}"));
     }
 
-    /// Reports what the scans of all ranges have counted, and holds it against `max_errors`.
-    ///
-    /// `sum` gives the sum of the scans' metrics of one name.
-    pub async fn account(&self, config: &SessionConfig, sum: impl Fn(&str) -> u64) -> Result<()> {
-        let misfits = Misfits {
-            documents: sum("documents_with_misfit"),
-            skipped_documents: sum("documents_skipped"),
-            nulled_values: sum("values_nulled"),
-            with_rest: sum("documents_with_rest"),
-            ..Misfits::default()
-        };
-        if let Some(folder) = self
-            .table
-            .rejects
-            .as_ref()
-            .filter(|_| misfits.documents > 0)
-        {
-            crate::statement::StatementContext::of(config)
-                .progress
-                .clone()
-                .update(|report| report.reject_files.push(folder.to_string()));
-        }
-        let (documents, bytes) = (sum("documents"), sum("bytes"));
-        let ledger = Ledger::open(
-            &self.table,
-            &self.table.source.open().await?,
-            &crate::statement::StatementContext::of(config),
-        );
-        let mut ledger = ledger.lock().await;
-        ledger.add(documents, bytes, misfits).await?;
-        ledger.close().await
+    #[test]
+    fn a_server_with_a_login_and_no_name_is_refused() {
+        let error = table_to_bytes(&orders(None, Reading::default())).unwrap_err();
+        assert!(error.message().ends_with("never travels in a plan"));
+        assert!(!error.to_string().contains("--source"));
+        #[cfg(feature = "cli")]
+        assert!(error.for_command_line().to_string().contains("--source"));
+    }
+
+    #[test]
+    fn a_context_without_the_factory_is_refused() {
+        let bytes = table_to_bytes(&orders(Some("crm"), Reading::default())).unwrap();
+        let error = table_from_bytes(&bytes, &SessionContext::new()).unwrap_err();
+        assert_eq!(error.message(), "the context has no MongoTableFactory");
     }
 }

@@ -11,7 +11,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use mongodb::Client;
 
 use super::TableBuilder;
-use super::builder::Place;
 use crate::error::{ErrorKind, Result};
 use crate::raw::time::Zone;
 use crate::source::Source;
@@ -203,25 +202,21 @@ impl Database {
     }
 
     async fn infer(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let place = match &self.origin {
+        let source = match &self.origin {
             // No collection has such a name, so the server need not be asked.
             _ if name.is_empty() || name.contains(['$', '\0']) => return Ok(None),
-            Source::Server(server) => Place::Collection {
-                server: server.clone(),
-                database: self.name.clone(),
-                collection: name.to_owned(),
-            },
+            Source::Server(server) => Source::Server(server.clone()),
             Source::Folder(folder)
                 if let Some(file) = folder
                     .databases
                     .get(&self.name)
                     .and_then(|files| files.get(name)) =>
             {
-                Place::OpenedDump(file.clone())
+                Source::File(file.clone())
             }
             _ => return Ok(None),
         };
-        match TableBuilder::new(place)
+        match TableBuilder::at(source, Some(&self.name), Some(name))?
             .timezone(&*self.zone.name)
             .build()
             .await

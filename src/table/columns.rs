@@ -1,140 +1,144 @@
 //! Settles a table's columns from its column list, its mapping and its documents.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::DataType;
 
+use super::scan::TableSpec;
 use super::{MongoTable, TableBuilder};
 use crate::decode::Decoder;
 use crate::error::{ErrorKind, Result, refuse};
 use crate::raw::Value;
+use crate::raw::time::Zone;
 use crate::schema::infer::Profile;
 use crate::schema::{
     Column, MAX_COLUMNS, Origin, Path, Rules, check_supported, schema_of, sql_type,
 };
 use crate::source::{Dataset, OpenDataset};
 use crate::statement::Progress;
-use crate::table::scan::TableSpec;
+
+/// The BSON of `{}`.
+const EMPTY_DOCUMENT: &[u8] = &[5, 0, 0, 0, 0];
 
 static NEXT_TABLE_ID: AtomicU64 = AtomicU64::new(0);
 
-/// The documents that a table's columns were settled from.
+/// What is known of the documents that a table's columns were settled from.
 #[derive(Clone, Debug)]
-pub(crate) struct Evidence {
+pub(super) struct Evidence {
     pub profile: Arc<Profile>,
-    /// They were all that the source had.
+    /// Whether they were all that the dataset had.
     pub whole: bool,
     /// Top-level fields that get a column however rare they are.
     pub wanted: Vec<String>,
 }
 
+impl Evidence {
+    fn new(profile: Profile, whole: bool) -> Self {
+        Self {
+            profile: Arc::new(profile),
+            whole,
+            wanted: Vec::new(),
+        }
+    }
+}
+
 impl TableBuilder {
-    pub(crate) fn infers(&self) -> bool {
-        self.schema.is_none()
-            && self
-                .mapping
-                .as_ref()
-                .is_none_or(|mapping| mapping.has_untyped())
+    /// Whether the type of any column is left to inference.
+    pub(super) fn infers(&self) -> bool {
+        let mapping = self.mapping.as_ref();
+        self.schema.is_none() && mapping.is_none_or(|mapping| mapping.has_untyped())
     }
 
+    /// Builds the table. If every document must be read for that, `progress` counts them.
     pub(crate) async fn build_reporting_to(self, progress: &Progress) -> Result<MongoTable> {
-        let (source, rules) = (self.source()?, self.rules()?);
+        let dataset = self.dataset()?;
+        let rules = self.rules()?;
         // A fault in the declaration is reported without waiting for the server.
         let declared = if self.infers() {
             None
         } else {
             Some(self.columns(&rules, &Profile::default(), &[])?)
         };
-        let opened = match source.open().await {
-            Err(error)
-                if error.kind() == ErrorKind::NotFound
-                    && self.create
-                    && matches!(source, Dataset::Server { .. }) =>
-            {
-                OpenDataset::Collections(Vec::new())
-            }
-            opened => opened?,
-        };
-        let look = async {
-            match &declared {
-                None if self.infer_all => Ok((
-                    opened.census(u64::MAX, progress).await?.unwrap_or_default(),
-                    true,
-                )),
-                None => opened.sample().await,
-                Some(columns) => match opened.glance().await? {
-                    profile
-                        if declared_paths(columns)
-                            .iter()
-                            .all(|path| profile.spelling_of(path).as_ref() == Some(path)) =>
-                    {
-                        Ok((profile, false))
-                    }
-                    _ => opened.sample().await,
-                },
-            }
-        };
-        let (profile, whole) = look
+        let opened = self.open(&dataset).await?;
+        let evidence = self
+            .gather_evidence(&opened, declared.as_deref(), progress)
             .await
-            .map_err(|error: crate::Error| error.at(&source))?;
-        self.finish(
-            source,
-            Evidence {
-                profile: Arc::new(profile),
-                whole,
-                wanted: Vec::new(),
-            },
-        )
+            .map_err(|error| error.at(&dataset))?;
+        self.finish(dataset, evidence)
     }
 
-    pub(crate) fn finish(self, source: Dataset, evidence: Evidence) -> Result<MongoTable> {
+    /// Opens the dataset. A collection that the first `INSERT` will create is opened as empty.
+    async fn open(&self, dataset: &Dataset) -> Result<OpenDataset> {
+        let may_be_absent = self.create && matches!(dataset, Dataset::Server { .. });
+        match dataset.open().await {
+            Err(error) if may_be_absent && error.kind() == ErrorKind::NotFound => {
+                Ok(OpenDataset::Collections(Vec::new()))
+            }
+            opened => opened,
+        }
+    }
+
+    /// Reads as few documents as will do.
+    ///
+    /// Declared columns need only a check of their spelling, which the first few documents give if
+    /// they have every path.
+    async fn gather_evidence(
+        &self,
+        opened: &OpenDataset,
+        declared: Option<&[Column]>,
+        progress: &Progress,
+    ) -> Result<Evidence> {
+        if let Some(columns) = declared {
+            let profile = opened.glance().await?;
+            let is_seen = |path: &Path| profile.spelling_of(path).as_ref() == Some(path);
+            if leaf_paths(columns).iter().all(is_seen) {
+                return Ok(Evidence::new(profile, false));
+            }
+        } else if self.infer_all {
+            let profile = opened.census(u64::MAX, progress).await?;
+            return Ok(Evidence::new(profile.unwrap_or_default(), true));
+        }
+        let (profile, whole) = opened.sample().await?;
+        Ok(Evidence::new(profile, whole))
+    }
+
+    /// Makes the table from what has been read of its dataset.
+    pub(super) fn finish(self, dataset: Dataset, evidence: Evidence) -> Result<MongoTable> {
         let rules = self.rules()?;
         let columns = self.columns(&rules, &evidence.profile, &evidence.wanted)?;
-        for path in declared_paths(&columns) {
-            if let Some(other) = evidence
-                .profile
-                .spelling_of(&path)
-                .filter(|seen| *seen != path)
-            {
-                refuse!(
-                    "no sampled document of {source} has the field {path}, but some have {other}. Names match as typed: write \"{other}\""
-                );
-            }
-        }
-        let table = TableSpec {
+        check_spelling(&columns, &evidence.profile, &dataset)?;
+        let rejects = self.rejects.as_deref().map(|folder| self.locate(folder));
+        tracing::debug!(
+            table = %dataset,
+            columns = columns.len(),
+            inferred = self.infers(),
+            documents_seen = evidence.profile.present,
+            "settled a table's columns"
+        );
+        let spec = TableSpec {
+            source: dataset,
             schema: schema_of(&columns),
-            rejects: self
-                .rejects
-                .as_deref()
-                .map(|folder| self.locate(folder))
-                .transpose()?,
+            columns,
+            rules,
             max_errors: self.max_errors,
+            rejects: rejects.transpose()?,
             pushdown: self.pushdown,
             profile: evidence.profile.clone(),
             id: NEXT_TABLE_ID.fetch_add(1, Ordering::Relaxed),
-            source,
-            columns,
-            rules,
         };
-        Ok(MongoTable {
-            table: Arc::new(table),
-            origin: Arc::new((self, evidence)),
-            ends: Vec::new(),
-        })
+        Ok(MongoTable::new(spec, self, evidence))
     }
 
+    /// The columns of the list and the mapping. `profile` fills in what those leave open.
     fn columns(&self, rules: &Rules, profile: &Profile, wanted: &[String]) -> Result<Vec<Column>> {
+        let zone = &rules.zone;
         let columns = match (&self.schema, &self.mapping) {
-            (None, None) => {
-                let mut columns = profile.columns(&rules.zone, wanted);
-                let rest_is_empty = columns.len() > profile.distinct_fields().max(1);
-                columns.pop_if(|_| self.rest_only_if_needed && rest_is_empty);
-                return Ok(columns);
-            }
+            (None, None) => return Ok(self.inferred_columns(zone, profile, wanted)),
             (None, Some(mapping)) => mapping.alone(
-                &rules.zone,
-                |path| profile.field_at(path, &rules.zone),
+                zone,
+                |path| profile.field_at(path, zone),
                 |path| profile.at(&path.0)?.text_form(),
             )?,
             (Some(schema), Some(mapping)) => mapping.with_list(schema.fields())?,
@@ -144,62 +148,135 @@ impl TableBuilder {
                 .map(|field| Column::named(field.clone(), false))
                 .collect(),
         };
-        let leaves = columns
-            .iter()
-            .map(|column| check_supported(&column.field, 0))
-            .sum::<Result<usize>>()?;
-        if leaves > MAX_COLUMNS {
-            refuse!(
-                "the table has {leaves} columns, nested ones included, and the limit is {MAX_COLUMNS}"
-            );
-        }
-        for column in &columns {
-            let (name, data_type) = (column.field.name(), column.field.data_type());
-            match column.origin {
-                Origin::Combine if !data_type.is_string() => {
-                    refuse!(
-                        "{name} is a combine column, so it must be STRING, not {}",
-                        sql_type(data_type)
-                    )
-                }
-                // A constant that does not fit would make every document a misfit.
-                Origin::Constant(_) => {
-                    let strict = Rules {
-                        zone: rules.zone.clone(),
-                        ..Rules::default()
-                    };
-                    if Decoder::new(std::slice::from_ref(column), &strict, false)
-                        .decode(Value::document(&[5, 0, 0, 0, 0]))
-                        .is_err()
-                    {
-                        refuse!(
-                            "the constant of {name} does not fit {}",
-                            sql_type(data_type)
-                        );
-                    }
-                }
-                _ => {}
-            }
-        }
+        check_declared(&columns, zone)?;
         Ok(columns)
+    }
+
+    fn inferred_columns(&self, zone: &Zone, profile: &Profile, wanted: &[String]) -> Vec<Column> {
+        let mut columns = profile.columns(zone, wanted);
+        // The last column is `_rest`, which holds nothing if each field has a column before it.
+        let rest_is_empty = columns.len() > profile.distinct_fields().max(1);
+        if self.rest_only_if_needed && rest_is_empty {
+            columns.pop();
+        }
+        columns
     }
 }
 
-/// Each path that is read, down to the members of structs.
-fn declared_paths(columns: &[Column]) -> Vec<Path> {
-    fn descend(path: Path, data_type: &DataType, paths: &mut Vec<Path>) {
-        match data_type {
-            DataType::Struct(members) => members
-                .iter()
-                .for_each(|member| descend(path.join(member.name()), member.data_type(), paths)),
-            DataType::List(item) => descend(path, item.data_type(), paths),
-            _ => paths.push(path),
+/// Refuses declared columns that could not be read.
+fn check_declared(columns: &[Column], zone: &Zone) -> Result<()> {
+    let mut leaves = 0;
+    for column in columns {
+        leaves += check_supported(&column.field, 0)?;
+    }
+    if leaves > MAX_COLUMNS {
+        refuse!(
+            "the table has {leaves} columns, nested ones included, and the limit is {MAX_COLUMNS}"
+        );
+    }
+    for column in columns {
+        let name = column.field.name();
+        let data_type = column.field.data_type();
+        if column.origin == Origin::Combine && !data_type.is_string() {
+            let found = sql_type(data_type);
+            refuse!("{name} is a combine column, so it must be STRING, not {found}");
+        }
+        // A constant that does not fit would make every document a misfit.
+        if matches!(column.origin, Origin::Constant(_)) && !constant_fits(column, zone) {
+            let declared = sql_type(data_type);
+            refuse!("the constant of {name} does not fit {declared}");
         }
     }
+    Ok(())
+}
+
+/// Tries a constant column on one document, by the rule that fails at a misfit.
+fn constant_fits(column: &Column, zone: &Zone) -> bool {
+    let strict = Rules {
+        zone: zone.clone(),
+        ..Rules::default()
+    };
+    Decoder::new(slice::from_ref(column), &strict, false)
+        .decode(Value::document(EMPTY_DOCUMENT))
+        .is_ok()
+}
+
+/// Refuses a path that the documents have only in another letter case, as it would read only NULL.
+fn check_spelling(columns: &[Column], profile: &Profile, dataset: &Dataset) -> Result<()> {
+    for path in leaf_paths(columns) {
+        if let Some(seen) = profile.spelling_of(&path)
+            && seen != path
+        {
+            refuse!(
+                "no sampled document of {dataset} has the field {path}, but some have {seen}",
+                advice = "Names match as typed: write \"{seen}\""
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Each path that the columns read, down to the members of structs.
+fn leaf_paths(columns: &[Column]) -> Vec<Path> {
     let mut paths = Vec::new();
-    columns
-        .iter()
-        .filter_map(|column| Some((column.path()?, column)))
-        .for_each(|(path, column)| descend(path.clone(), column.field.data_type(), &mut paths));
+    for column in columns {
+        if let Some(path) = column.path() {
+            push_leaf_paths(path.clone(), column.field.data_type(), &mut paths);
+        }
+    }
     paths
+}
+
+fn push_leaf_paths(path: Path, data_type: &DataType, paths: &mut Vec<Path>) {
+    match data_type {
+        DataType::Struct(members) => {
+            for member in members {
+                push_leaf_paths(path.join(member.name()), member.data_type(), paths);
+            }
+        }
+        DataType::List(item) => push_leaf_paths(path, item.data_type(), paths),
+        _ => paths.push(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::Field;
+
+    use super::*;
+
+    fn column(data_type: DataType, origin: Origin) -> Column {
+        Column::new(Arc::new(Field::new("c", data_type, true)), origin, false)
+    }
+
+    #[test]
+    fn paths_go_through_lists_to_the_members_of_structs() {
+        let members = ["sku", "count"].map(|name| Field::new(name, DataType::Utf8, true));
+        let items = DataType::new_list(DataType::Struct(members.to_vec().into()), true);
+        let columns = [
+            column(DataType::Utf8, Origin::Path(Path::field("_id"))),
+            column(items, Origin::Path(Path::field("items"))),
+            column(DataType::Utf8, Origin::Combine),
+        ];
+        let paths: Vec<_> = leaf_paths(&columns).iter().map(Path::to_string).collect();
+        assert_eq!(paths, ["_id", "items.sku", "items.count"]);
+    }
+
+    #[test]
+    fn a_column_that_no_document_could_fill_is_refused() {
+        let constant = |text: &str| Origin::Constant(text.to_owned());
+        let cases = [
+            (constant("7"), None),
+            (constant("x"), Some("the constant of c does not fit INT")),
+            (
+                Origin::Combine,
+                Some("c is a combine column, so it must be STRING, not INT"),
+            ),
+        ];
+        for (origin, expected) in cases {
+            let columns = [column(DataType::Int32, origin)];
+            let error = check_declared(&columns, &Zone::default()).err();
+            assert_eq!(error.as_ref().map(|error| error.message()), expected);
+        }
+    }
 }

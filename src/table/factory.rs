@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef, TimeUnit};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::CreateExternalTable;
 use mongodb::Client;
@@ -12,21 +13,24 @@ use object_store::ObjectStoreExt;
 
 use super::options::table_options;
 use super::{MongoTable, TableBuilder, ddl, session_zone};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::files::Location;
 use crate::raw::time::Zone;
-use crate::schema::{Mapping, map_leaves};
+use crate::schema::{Mapping, map_leaves, timestamp};
 use crate::source::server::Server;
 use crate::source::{Source, SourceRegistry};
-use crate::statement::Progress;
+use crate::statement::StatementContext;
 use crate::syntax::Params;
 
+/// The word after `STORED AS`, under which the factory is registered.
 pub(crate) const FILE_TYPE: &str = "MONGODB";
 const MAX_MAPPING_FILE_BYTES: u64 = 8 << 20;
 
-/// Makes the tables of `CREATE EXTERNAL TABLE ... STORED AS MONGODB`. Give it to [`register`](crate::register).
+/// Makes the tables of `CREATE EXTERNAL TABLE ... STORED AS MONGODB`. Give it to
+/// [`register`](crate::register).
 #[derive(Clone, Debug, Default)]
 pub struct MongoTableFactory {
+    /// What a LOCATION can name. The clones of a factory share it.
     pub(crate) sources: Arc<SourceRegistry>,
 }
 
@@ -39,8 +43,8 @@ impl MongoTableFactory {
     /// Lets `LOCATION 'name'` use a client of your own.
     #[must_use]
     pub fn with_client(self, name: &str, client: Client) -> Self {
-        self.sources
-            .name(name, Source::Server(Server::from_client(client)));
+        let source = Source::Server(Server::from_client(client));
+        self.sources.name(name, source);
         self
     }
 
@@ -49,7 +53,7 @@ impl MongoTableFactory {
         state: &dyn Session,
         command: &CreateExternalTable,
     ) -> Result<MongoTable> {
-        let (options, runtime) = (table_options(&command.options)?, state.runtime_env());
+        let options = table_options(&command.options)?;
         let [location] = &command.locations[..] else {
             refuse!("a MONGODB table has one LOCATION")
         };
@@ -59,47 +63,30 @@ impl MongoTableFactory {
         {
             refuse!("a MONGODB table takes no PARTITIONED BY, WITH ORDER or DEFAULT");
         }
-        let (origin, option) = (self.sources.resolve(location, runtime).await?, |key| {
-            options.get(key).map(String::as_str)
-        });
-        let mut builder = TableBuilder::at(origin, option("database"), option("collection"))?
+
+        let runtime = state.runtime_env();
+        let source = self.sources.resolve(location, runtime).await?;
+        let database = options.get("database").map(String::as_str);
+        let collection = options.get("collection").map(String::as_str);
+        let mut builder = TableBuilder::at(source, database, collection)?
             .runtime(runtime.clone())
             .timezone(&*session_zone(state.config_options())?.name);
-        let params = crate::statement::StatementContext::of(state.config())
-            .params
-            .clone();
+
+        let statement = StatementContext::of(state.config());
+        let params = statement.params.as_deref();
         for (key, value) in &options {
-            builder = builder
-                .set(key, value, params.as_deref())
-                .map_err(|error| error.at(format!("the option {key}")))?;
+            builder = builder.set_option(key, value, params)?;
         }
         if let Some(file) = options.get("mapping_file") {
-            builder = builder.mapping(
-                read_mapping(file, params.as_deref(), runtime)
-                    .await
-                    .map_err(|error| error.at(file))?,
-            );
+            let mapping = read_mapping(file, params, runtime).await;
+            builder = builder.mapping(mapping.map_err(|error| error.at(file))?);
         }
         if !command.schema.fields().is_empty() {
             let zone = builder.rules()?.zone;
-            let fields = command.schema.fields().iter().map(|field| {
-                field
-                    .as_ref()
-                    .clone()
-                    .with_data_type(map_leaves(field.data_type(), &|leaf| {
-                        listed_type(leaf, &zone)
-                    }))
-            });
-            builder = builder.schema(Arc::new(Schema::new(fields.collect::<Fields>())));
+            builder = builder.schema(listed_schema(command.schema.fields(), &zone));
         }
         builder.definition = Some(ddl::definition(command, &options));
-        builder
-            .build_reporting_to(
-                &crate::statement::StatementContext::of(state.config())
-                    .progress
-                    .clone(),
-            )
-            .await
+        builder.build_reporting_to(&statement.progress).await
     }
 }
 
@@ -109,15 +96,80 @@ impl TableProviderFactory for MongoTableFactory {
         &self,
         state: &dyn Session,
         command: &CreateExternalTable,
-    ) -> datafusion::error::Result<Arc<dyn TableProvider>> {
+    ) -> DataFusionResult<Arc<dyn TableProvider>> {
+        #[cfg(feature = "cluster")]
+        if let Some(placeholder) = self.answer_lookup(state) {
+            return Ok(placeholder);
+        }
         Ok(Arc::new(self.table(state, command).await?))
     }
 }
 
-/// A timestamp is an instant in the table's zone. DataFusion's own bare TIMESTAMP, in nanoseconds, ends in 2262.
+/// Finds the factory that a context was given.
+///
+/// A context keeps it as a `dyn TableProviderFactory`, which DataFusion gives no way to downcast.
+/// So it is called through its one method, with a state that asks it to hand itself over.
+#[cfg(feature = "cluster")]
+mod lookup {
+    use std::sync::{Arc, OnceLock};
+
+    use arrow::datatypes::Schema;
+    use datafusion::catalog::{Session, TableProvider};
+    use datafusion::common::DFSchema;
+    use datafusion::datasource::empty::EmptyTable;
+    use datafusion::logical_expr::CreateExternalTable;
+    use datafusion::prelude::SessionContext;
+    use futures::FutureExt;
+
+    use super::{FILE_TYPE, MongoTableFactory};
+    use crate::error::{Error, Result};
+
+    /// The extension of a configuration in which the factory leaves a clone of itself.
+    #[derive(Default)]
+    struct FactorySlot(OnceLock<MongoTableFactory>);
+
+    impl MongoTableFactory {
+        /// The factory that makes the `MONGODB` tables of `context`.
+        pub(crate) fn registered_in(context: &SessionContext) -> Result<Self> {
+            let slot = Arc::new(FactorySlot::default());
+            if let Some(factory) = context.table_factory(FILE_TYPE) {
+                let mut state = context.state();
+                state.config_mut().set_extension(slot.clone());
+                let no_columns = Arc::new(DFSchema::empty());
+                let command = CreateExternalTable::builder("t", "", FILE_TYPE, no_columns).build();
+                factory.create(&state, &command).now_or_never();
+            }
+            slot.0.get().cloned().ok_or_else(|| {
+                Error::invalid("the context has no MongoTableFactory")
+                    .advise("add one with datafusion_mongodb::register")
+            })
+        }
+
+        /// Fills the slot, if `state` has one, and gives a table for `create` to return.
+        pub(super) fn answer_lookup(&self, state: &dyn Session) -> Option<Arc<dyn TableProvider>> {
+            let slot = state.config().get_extension::<FactorySlot>()?;
+            slot.0.get_or_init(|| self.clone());
+            Some(Arc::new(EmptyTable::new(Arc::new(Schema::empty()))))
+        }
+    }
+}
+
+/// The schema of a column list, in the types that a table reads.
+fn listed_schema(listed: &Fields, zone: &Zone) -> SchemaRef {
+    let fields = listed.iter().map(|field| {
+        let data_type = map_leaves(field.data_type(), &|leaf| listed_type(leaf, zone));
+        field.as_ref().clone().with_data_type(data_type)
+    });
+    Arc::new(Schema::new(fields.collect::<Fields>()))
+}
+
+/// The type that a table gives a leaf of its column list.
+///
+/// Every timestamp is an instant in the table's zone. A bare TIMESTAMP is in milliseconds, since
+/// DataFusion's own, in nanoseconds, ends in the year 2262.
 fn listed_type(listed: &DataType, zone: &Zone) -> DataType {
     match listed {
-        DataType::Timestamp(TimeUnit::Nanosecond, None) => crate::schema::timestamp(zone),
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => timestamp(zone),
         DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, Some(zone.name.clone())),
         DataType::Utf8View => DataType::Utf8,
         other => other.clone(),
@@ -134,10 +186,34 @@ async fn read_mapping(
     if object.meta.size > MAX_MAPPING_FILE_BYTES {
         refuse!("a mapping may have up to {MAX_MAPPING_FILE_BYTES} bytes");
     }
-    match encoding_rs::UTF_8.decode(&object.bytes().await?) {
-        (text, _, false) => Mapping::parse(&text, params),
-        _ => Err(Error::invalid(
-            "the file is not UTF-8 text; save it as UTF-8",
-        )),
+    let bytes = object.bytes().await?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        refuse!("the file is not UTF-8 text", advice = "save it as UTF-8");
+    }
+    Mapping::parse(&text, params)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listed_timestamp_is_in_the_tables_zone() {
+        use TimeUnit::{Microsecond, Millisecond, Nanosecond};
+        let zone = Zone::new("Asia/Tokyo").unwrap();
+        let bare = |unit| DataType::Timestamp(unit, None);
+        let utc = |unit| DataType::Timestamp(unit, Some("UTC".into()));
+        let tokyo = |unit| DataType::Timestamp(unit, Some("Asia/Tokyo".into()));
+        let cases = [
+            (bare(Nanosecond), tokyo(Millisecond)),
+            (bare(Microsecond), tokyo(Microsecond)),
+            (utc(Nanosecond), tokyo(Nanosecond)),
+            (DataType::Utf8View, DataType::Utf8),
+            (DataType::Date32, DataType::Date32),
+        ];
+        for (listed, expected) in cases {
+            assert_eq!(listed_type(&listed, &zone), expected);
+        }
     }
 }

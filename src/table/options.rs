@@ -1,12 +1,13 @@
 //! The OPTIONS of `CREATE EXTERNAL TABLE`, from text to a builder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::str::FromStr;
 
 use bson::{Document, RawDocument};
 use mongodb::options::Hint;
 
 use super::TableBuilder;
-use crate::error::{Error, Result, choose, refuse, unknown};
+use crate::error::{Error, Result, choose, parse_bool, refuse, unknown};
 use crate::raw::Kind;
 use crate::raw::json::describe;
 use crate::schema::{JsonStyle, Mapping, OnError};
@@ -15,6 +16,7 @@ use crate::syntax::{Params, parse_values};
 /// The options whose `${NAME}` is bound by their own parser, and not as SQL text.
 pub(crate) const BINDS_OWN_PARAMS: [&str; 4] = ["query", "pipeline", "mapping", "hint"];
 
+/// Every option of a table, in the order in which an error lists them.
 const OPTIONS: [&str; 20] = [
     "collection",
     "database",
@@ -38,68 +40,52 @@ const OPTIONS: [&str; 20] = [
     "upsert_key",
 ];
 
-/// Takes off the `format.` that DataFusion puts before each key, and refuses keys that are not `valid`.
+/// The options that the factory reads itself: two say where the table is, and one needs I/O.
+const FACTORY_OPTIONS: [&str; 3] = ["collection", "database", "mapping_file"];
+
+const ON_ERROR_CHOICES: [(&str, OnError); 3] = [
+    ("fail", OnError::Fail),
+    ("skip", OnError::Skip),
+    ("null", OnError::Null),
+];
+const JSON_CHOICES: [(&str, JsonStyle); 3] = [
+    ("plain", JsonStyle::Plain),
+    ("relaxed", JsonStyle::Relaxed),
+    ("canonical", JsonStyle::Canonical),
+];
+/// Each word, and whether it infers from every document.
+const INFER_CHOICES: [(&str, bool); 2] = [("sample", false), ("all", true)];
+
+/// The options of a statement, by keys in lower case and without the `format.` that DataFusion
+/// puts before each. It refuses a key that is not `valid`, or is given twice.
 pub(crate) fn normalise_options<'a>(
     options: impl IntoIterator<Item = (&'a str, String)>,
     valid: &[&str],
 ) -> Result<BTreeMap<String, String>> {
-    let mut normal = BTreeMap::new();
+    let mut normalised = BTreeMap::new();
     for (key, value) in options {
         let key = key.to_lowercase();
         let key = key.strip_prefix("format.").unwrap_or(&key);
         if !valid.contains(&key) {
             return Err(unknown("option", key, valid));
         }
-        if normal.insert(key.to_owned(), value).is_some() {
+        if normalised.insert(key.to_owned(), value).is_some() {
             refuse!("the option {key} is given twice");
         }
     }
-    Ok(normal)
+    Ok(normalised)
 }
 
-pub(super) fn table_options(
-    options: &std::collections::HashMap<String, String>,
-) -> Result<BTreeMap<String, String>> {
-    let options = normalise_options(
-        options
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.clone())),
-        &OPTIONS,
-    )?;
+/// The normalised options of a `MONGODB` table.
+pub(super) fn table_options(given: &HashMap<String, String>) -> Result<BTreeMap<String, String>> {
+    let pairs = given
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.clone()));
+    let options = normalise_options(pairs, &OPTIONS)?;
     if options.contains_key("mapping") && options.contains_key("mapping_file") {
         refuse!("give mapping or mapping_file, not both");
     }
     Ok(options)
-}
-
-fn parse_bool(value: &str) -> Result<bool> {
-    choose("value", value, &[("true", true), ("false", false)])
-}
-
-fn parse_count<T: std::str::FromStr>(value: &str) -> Result<T> {
-    value
-        .trim()
-        .parse()
-        .map_err(|_| Error::invalid(format!("'{value}' is not a whole number in range")))
-}
-
-fn documents(text: &str, params: Option<&Params>, pipeline: bool) -> Result<Vec<Document>> {
-    let values = parse_values(text, params, pipeline)?;
-    let documents = values.iter().map(|parsed| match parsed.value() {
-        value if value.kind == Kind::EmbeddedDocument => {
-            Ok(Document::try_from(RawDocument::from_bytes(value.bytes)?)?)
-        }
-        value => refuse!("expected a document in {{ }}, found {}", describe(value)),
-    });
-    documents.collect()
-}
-
-pub(crate) fn one_document(text: &str, params: Option<&Params>) -> Result<Document> {
-    let mut documents = documents(text, params, false)?;
-    if documents.len() > 1 {
-        refuse!("expected one document, found {}", documents.len());
-    }
-    Ok(documents.pop().unwrap_or_default())
 }
 
 impl TableBuilder {
@@ -107,54 +93,39 @@ impl TableBuilder {
     ///
     /// `collection`, `database` and `mapping_file` cannot be set this way.
     pub fn option(self, key: &str, value: &str) -> Result<Self> {
-        let settable = OPTIONS
+        let settable: Vec<_> = OPTIONS
             .into_iter()
-            .filter(|key| !matches!(*key, "collection" | "database" | "mapping_file"));
-        let key = choose(
-            "option",
-            key,
-            &settable.map(|key| (key, key)).collect::<Vec<_>>(),
-        )?;
-        self.set(key, value, None)
+            .filter(|key| !FACTORY_OPTIONS.contains(key))
+            .map(|key| (key, key))
+            .collect();
+        let key = choose("option", key, &settable)?;
+        self.set_option(key, value, None)
+    }
+
+    /// Sets the option with this normalised key. It passes over the [`FACTORY_OPTIONS`].
+    pub(super) fn set_option(
+        self,
+        key: &str,
+        value: &str,
+        params: Option<&Params>,
+    ) -> Result<Self> {
+        self.parse_and_set(key, value, params)
             .map_err(|error| error.at(format!("the option {key}")))
     }
 
-    /// The options that say where the table is, and `mapping_file`, are the caller's.
-    pub(super) fn set(self, key: &str, value: &str, params: Option<&Params>) -> Result<Self> {
+    fn parse_and_set(self, key: &str, value: &str, params: Option<&Params>) -> Result<Self> {
         Ok(match key {
             "mapping" => self.mapping(Mapping::parse(value, params)?),
             "query" => self.query(one_document(value, params)?),
-            "pipeline" => self.pipeline(documents(value, params, true)?),
-            "on_error" => self.on_error(choose(
-                "value",
-                value,
-                &[
-                    ("fail", OnError::Fail),
-                    ("skip", OnError::Skip),
-                    ("null", OnError::Null),
-                ],
-            )?),
+            "pipeline" => self.pipeline(parse_documents(value, params, true)?),
+            "on_error" => self.on_error(choose("value", value, &ON_ERROR_CHOICES)?),
             "max_errors" => self.max_errors(value.parse()?),
             "rejects" => self.rejects(value),
             "timezone" => self.timezone(value.trim()),
-            "json" => self.json(choose(
-                "value",
-                value,
-                &[
-                    ("plain", JsonStyle::Plain),
-                    ("relaxed", JsonStyle::Relaxed),
-                    ("canonical", JsonStyle::Canonical),
-                ],
-            )?),
-            "infer" => self.infer_all(choose("value", value, &[("sample", false), ("all", true)])?),
+            "json" => self.json(choose("value", value, &JSON_CHOICES)?),
+            "infer" => self.infer_all(choose("value", value, &INFER_CHOICES)?),
             "pushdown" => self.pushdown(parse_bool(value)?),
-            "hint" if value.trim_start().starts_with('{') => {
-                self.hint(Hint::Keys(one_document(value, params)?))
-            }
-            "hint" => self.hint(Hint::Name(params.map_or_else(
-                || Ok(value.to_owned()),
-                |params| params.substitute(value, str::to_owned),
-            )?)),
+            "hint" => self.hint(parse_hint(value, params)?),
             "batch_size" => self.batch_size(parse_count(value)?),
             "parallelism" => self.parallelism(parse_count(value)?),
             "snapshot" => self.snapshot(parse_bool(value)?),
@@ -163,5 +134,99 @@ impl TableBuilder {
             "upsert_key" => self.upsert_key(value.split(',').map(str::trim)),
             _ => self,
         })
+    }
+}
+
+fn parse_count<T: FromStr>(value: &str) -> Result<T> {
+    let count = value.trim().parse();
+    count.map_err(|_| Error::invalid(format!("'{value}' is not a whole number in range")))
+}
+
+/// Reads an index's keys, which are a document, or else its name.
+fn parse_hint(value: &str, params: Option<&Params>) -> Result<Hint> {
+    if value.trim_start().starts_with('{') {
+        return Ok(Hint::Keys(one_document(value, params)?));
+    }
+    let name = match params {
+        Some(params) => params.substitute(value, str::to_owned)?,
+        None => value.to_owned(),
+    };
+    Ok(Hint::Name(name))
+}
+
+/// Reads one document in the shell's syntax. Text with none is the empty document.
+pub(crate) fn one_document(text: &str, params: Option<&Params>) -> Result<Document> {
+    let mut documents = parse_documents(text, params, false)?;
+    if documents.len() > 1 {
+        refuse!("expected one document, found {}", documents.len());
+    }
+    Ok(documents.pop().unwrap_or_default())
+}
+
+fn parse_documents(
+    text: &str,
+    params: Option<&Params>,
+    is_pipeline: bool,
+) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for parsed in parse_values(text, params, is_pipeline)? {
+        let value = parsed.value();
+        if value.kind != Kind::EmbeddedDocument {
+            refuse!("expected a document in {{ }}, found {}", describe(value));
+        }
+        documents.push(Document::try_from(RawDocument::from_bytes(value.bytes)?)?);
+    }
+    Ok(documents)
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::doc;
+
+    use super::*;
+    use crate::table::MongoTable;
+
+    #[test]
+    fn keys_are_normalised_or_refused() {
+        let normalise = |keys: &[&str]| {
+            let pairs = keys.iter().map(|key| (*key, "v".to_owned()));
+            match normalise_options(pairs, &["mode", "header"]) {
+                Ok(options) => options.into_keys().collect::<Vec<_>>().join(" "),
+                Err(error) => error.message().to_owned(),
+            }
+        };
+        let cases: [(&[&str], &str); 3] = [
+            (&["format.MODE", "Header"], "header mode"),
+            (&["mode", "format.mode"], "the option mode is given twice"),
+            (&["format.node"], "unknown option 'node'"),
+        ];
+        for (keys, expected) in cases {
+            assert_eq!(normalise(keys), expected);
+        }
+    }
+
+    #[test]
+    fn a_hint_is_keys_or_a_name() {
+        let keys = parse_hint(" {n: -1}", None).unwrap();
+        assert_eq!(keys, Hint::Keys(doc! { "n": -1 }));
+        let name = parse_hint("n_-1", None).unwrap();
+        assert_eq!(name, Hint::Name("n_-1".to_owned()));
+    }
+
+    #[test]
+    fn an_error_names_its_option() {
+        let cases = [
+            ("collection", "t", "unknown option 'collection'"),
+            ("Infer", "most", "the option infer: unknown value 'most'"),
+            (
+                "batch_size",
+                "-1",
+                "the option batch_size: '-1' is not a whole number in range",
+            ),
+        ];
+        for (key, value, expected) in cases {
+            let error = MongoTable::dump("t.bson").option(key, value).unwrap_err();
+            assert_eq!(error.message(), expected);
+        }
     }
 }

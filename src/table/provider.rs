@@ -1,11 +1,13 @@
-//! The `TableProvider`.
+//! [`MongoTable`], and what DataFusion asks of it as a `TableProvider`.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
+use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -15,17 +17,17 @@ use datafusion::physical_plan::ExecutionPlan;
 use mongodb::Client;
 
 use super::TableBuilder;
-use super::builder::Place;
+use super::builder::DatasetAddress;
 use super::columns::Evidence;
-use crate::error::{Result, refuse};
+use super::scan::{End, Scan, ScanExec, TableSpec};
+use crate::error::Result;
 use crate::pushdown::Target;
-use crate::schema::Column;
+use crate::schema::{BSON_TYPE_KEY, Column};
 use crate::source::Dataset;
 use crate::source::server::Server;
-use crate::statement::Progress;
-use crate::table::scan::{End, Scan, ScanExec, TableSpec};
+use crate::statement::{Progress, StatementContext};
 
-/// A source this small is read again for every unknown name, in case it has changed.
+/// A dataset this small is read again for every unknown name, in case it has changed.
 const CHEAP_TO_REREAD_BYTES: u64 = 16 << 20;
 
 /// A MongoDB collection or a dump, as a table for any DataFusion context.
@@ -35,19 +37,27 @@ const CHEAP_TO_REREAD_BYTES: u64 = 16 << 20;
 /// # use datafusion_mongodb::{MongoTable, datafusion::prelude::SessionContext, mongodb::Client};
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 /// let client = Client::with_uri_str("mongodb://127.0.0.1:27017").await?;
-/// let orders = MongoTable::builder(client, "shop", "orders").timezone("Asia/Shanghai").build().await?;
+/// let orders = MongoTable::builder(client, "shop", "orders")
+///     .timezone("Asia/Shanghai")
+///     .build()
+///     .await?;
 ///
 /// let context = SessionContext::new();
 /// context.register_table("orders", Arc::new(orders))?;
-/// context.sql("SELECT status, count(*) FROM orders GROUP BY status").await?.show().await?;
+/// let counts = context.sql("SELECT status, count(*) FROM orders GROUP BY status").await?;
+/// counts.show().await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct MongoTable {
     pub(crate) table: Arc<TableSpec>,
-    pub(crate) origin: Arc<(TableBuilder, Evidence)>,
-    /// Set on a copy of the table, for one scan of one plan.
-    pub(crate) ends: Vec<End<()>>,
+    /// What the columns were settled from. Both are kept so that the table can be inferred again.
+    builder: Arc<TableBuilder>,
+    evidence: Arc<Evidence>,
+    /// The ends of an order at which the only rows that a plan needs lie.
+    ///
+    /// A registered table has none. The index rule sets them on a copy, for one scan of one plan.
+    pub(super) ends: Vec<End<()>>,
 }
 
 impl MongoTable {
@@ -57,7 +67,7 @@ impl MongoTable {
         database: impl Into<String>,
         collection: impl Into<String>,
     ) -> TableBuilder {
-        TableBuilder::new(Place::Collection {
+        TableBuilder::new(DatasetAddress::Collection {
             server: Server::from_client(client),
             database: database.into(),
             collection: collection.into(),
@@ -66,14 +76,38 @@ impl MongoTable {
 
     /// Starts a table over a `.bson` or `.json` dump, gzipped or not, given as a path or URL.
     pub fn dump(location: impl Into<String>) -> TableBuilder {
-        TableBuilder::new(Place::Dump(location.into()))
+        TableBuilder::new(DatasetAddress::DumpPath(location.into()))
+    }
+
+    pub(super) fn new(spec: TableSpec, builder: TableBuilder, evidence: Evidence) -> Self {
+        Self {
+            table: Arc::new(spec),
+            builder: Arc::new(builder),
+            evidence: Arc::new(evidence),
+            ends: Vec::new(),
+        }
+    }
+
+    /// The table whose columns another process has settled.
+    ///
+    /// It counts as declared, so it is never inferred again and its builder's address is not read.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn from_spec(spec: TableSpec) -> Self {
+        let builder = Self::dump("").schema(spec.schema.clone());
+        let evidence = Evidence {
+            profile: spec.profile.clone(),
+            whole: true,
+            wanted: Vec::new(),
+        };
+        Self::new(spec, builder, evidence)
     }
 
     /// The builder that made this table, with all of its options.
     pub(crate) fn builder_used(&self) -> &TableBuilder {
-        &self.origin.0
+        &self.builder
     }
 
+    /// The number by which an error says which table a value did not fit.
     pub(crate) fn id(&self) -> u64 {
         self.table.id
     }
@@ -86,30 +120,31 @@ impl MongoTable {
         &self.table.columns
     }
 
+    /// Whether the type of any column was inferred.
     pub(crate) fn is_inferred(&self) -> bool {
-        self.origin.0.infers()
+        self.builder.infers()
     }
 
     /// Whether inference chose the columns and their order, and not only some types.
     pub(crate) fn has_inferred_columns(&self) -> bool {
-        self.is_inferred() && self.origin.0.mapping.is_none()
+        self.is_inferred() && self.builder.mapping.is_none()
     }
 
-    /// Whether the sample saw some column only as null, which makes it text for now.
+    /// Whether the sample saw some column only as null, so that it is text for want of a type.
     pub(crate) fn has_untyped_columns(&self) -> bool {
         self.table.schema.flattened_fields().iter().any(|field| {
-            field
-                .metadata()
-                .get(crate::BSON_TYPE_KEY)
-                .is_some_and(|seen| seen == "null")
+            let seen = field.metadata().get(BSON_TYPE_KEY);
+            seen.is_some_and(|seen| seen == "null")
         })
     }
 
+    /// Whether the columns were settled from only some of the documents.
     pub(crate) fn is_sampled(&self) -> bool {
-        !self.origin.1.whole
+        !self.evidence.whole
     }
 
-    /// The same table, inferred from every document. `None` if that means reading more than `most_bytes`.
+    /// The same table, inferred from every document, or `None` if that means reading more than
+    /// `most_bytes`.
     ///
     /// `missing` is a name that the statement could not find. Without one, a value did not fit.
     pub(crate) async fn inferred_from_all(
@@ -118,33 +153,31 @@ impl MongoTable {
         most_bytes: u64,
         progress: &Progress,
     ) -> Result<Option<Self>> {
-        let (builder, mut evidence) = (*self.origin).clone();
-        let opened = self.table.source.open().await?;
-        evidence.wanted.extend(missing.map(str::to_owned));
-        if missing.is_none()
-            || !evidence.whole
-            || opened
-                .bytes()
-                .is_some_and(|bytes| bytes <= CHEAP_TO_REREAD_BYTES)
-        {
-            let Some(profile) = opened
-                .census(most_bytes, progress)
-                .await
-                .map_err(|error| error.at(self.source()))?
-            else {
+        let mut evidence = Evidence::clone(&self.evidence);
+        if let Some(name) = missing {
+            evidence.wanted.push(name.to_owned());
+        }
+        let opened = self.source().open().await?;
+        let is_cheap = opened
+            .bytes()
+            .is_some_and(|bytes| bytes <= CHEAP_TO_REREAD_BYTES);
+        // Evidence of every document already has a field that was too rare to get a column.
+        if missing.is_none() || !evidence.whole || is_cheap {
+            let census = opened.census(most_bytes, progress).await;
+            let Some(profile) = census.map_err(|error| error.at(self.source()))? else {
                 return Ok(None);
             };
-            (evidence.profile, evidence.whole) = (Arc::new(profile), true);
+            evidence.profile = Arc::new(profile);
+            evidence.whole = true;
         }
-        builder
-            .finish(self.table.source.clone(), evidence)
-            .map(Some)
+        let builder = self.builder_used().clone();
+        builder.finish(self.source().clone(), evidence).map(Some)
     }
 }
 
-impl std::fmt::Debug for MongoTable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "MongoTable({})", self.table.source)
+impl fmt::Debug for MongoTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MongoTable({})", self.source())
     }
 }
 
@@ -159,7 +192,7 @@ impl TableProvider for MongoTable {
     }
 
     fn get_table_definition(&self) -> Option<&str> {
-        self.origin.0.definition.as_deref()
+        self.builder.definition.as_deref()
     }
 
     async fn insert_into(
@@ -167,7 +200,7 @@ impl TableProvider for MongoTable {
         state: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
-    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         Ok(self.plan_insert_into(state, input, operation).await?)
     }
 
@@ -175,17 +208,17 @@ impl TableProvider for MongoTable {
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
-    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
-        let pushes = self.table.pushdown && matches!(self.table.source, Dataset::Server { .. });
+    ) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
+        let pushes = self.table.pushdown && matches!(self.source(), Dataset::Server { .. });
         let target = Target::new(&self.table.columns, &self.table.rules);
-        let support = |filter: &&Expr| match pushes
-            && !filter.is_volatile()
-            && target.translate([*filter]).narrows()
-        {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Unsupported,
+        let support = |filter: &Expr| {
+            if pushes && !filter.is_volatile() && target.translate([filter]).narrows() {
+                TableProviderFilterPushDown::Exact
+            } else {
+                TableProviderFilterPushDown::Unsupported
+            }
         };
-        Ok(filters.iter().map(support).collect())
+        Ok(filters.iter().copied().map(support).collect())
     }
 
     async fn scan(
@@ -194,35 +227,39 @@ impl TableProvider for MongoTable {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let schema = DFSchema::try_from(self.schema())?;
-        // The session's own method would coerce the types again, and so undo what its analyzer has settled.
+        // `Session::create_physical_expr` would coerce the types again, and so undo what the
+        // analyzer has settled.
         let compile = |expr: &Expr| {
             create_physical_expr(expr, &schema, state.execution_props(), &Default::default())
         };
+
         let filters: Vec<_> = filters.iter().cloned().map(unnormalize_col).collect();
-        let ends = self.ends.iter().map(|end| {
-            Ok(End {
+        let checks = filters.iter().map(compile).collect::<Result<Vec<_>, _>>()?;
+        let mut ends = Vec::new();
+        for end in &self.ends {
+            ends.push(End {
                 key: end.key.clone(),
                 compiled: compile(&end.key)?,
                 order: end.order,
                 rows: end.rows,
-            })
-        });
-        let all_columns = || (0..self.table.columns.len()).collect();
+            });
+        }
+        let columns = match projection {
+            Some(columns) => columns.clone(),
+            None => (0..self.table.columns.len()).collect(),
+        };
         ScanExec::plan(Scan {
-            statement: crate::statement::StatementContext::of(state.config()),
-            projection: ProjectionExprs::from_indices(
-                &projection.cloned().unwrap_or_else(all_columns),
-                &self.table.schema,
-            ),
-            recheck: conjunction_opt(filters.iter().map(compile).collect::<Result<Vec<_>, _>>()?),
-            ends: ends.collect::<Result<_>>()?,
-            source: self.table.source.open().await?,
+            statement: StatementContext::of(state.config()),
             table: self.table.clone(),
-            late_filters: Vec::new(),
+            source: self.source().open().await?,
+            projection: ProjectionExprs::from_indices(&columns, &self.table.schema),
             filters,
+            recheck: conjunction_opt(checks),
             limit,
+            ends,
+            late_filters: Vec::new(),
         })
     }
 }
