@@ -1,4 +1,6 @@
-//! A scheduler and one-slot executors as processes of their own. `scripts/test --cluster` starts the MongoDB server.
+//! A scheduler and one-slot executors as processes of their own.
+//!
+//! `scripts/test --cluster` starts the MongoDB server.
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use datafusion_mongodb_ballista::Codec;
 
 const PASSWORD: &str = "s3cret-word";
 
+/// A scheduler, two executors, and a database of their own with the collection `orders`.
 struct Cluster {
     /// The scheduler, then the executors.
     processes: Vec<Child>,
@@ -37,44 +40,50 @@ async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     panic!("gave up waiting for {what}");
 }
 
+/// The `_id`s are of mixed types, and every hundredth `odd` is text.
 fn order(n: i32) -> Document {
-    let id = [
-        Bson::from(n),
-        n.to_string().into(),
-        ObjectId::from_parts(1_675_296_000 + n as u32, [0; 5], [0; 3]).into(),
-    ][n as usize % 3]
-        .clone();
+    let id = match n % 3 {
+        _ if n == 0 => Bson::MaxKey,
+        0 => n.into(),
+        1 => n.to_string().into(),
+        _ => ObjectId::from_parts(1_675_296_000 + n as u32, [0; 5], [0; 3]).into(),
+    };
+    let city = ["Lyon", "Kyoto", "Lima"][n as usize % 7 % 3];
     doc! {
-        "_id": if n == 0 { Bson::MaxKey } else { id }, "n": n, "at": DateTime::from_millis(1_675_296_000_000 + i64::from(n) * 30_000),
-        "address": { "city": (["Lyon", "Kyoto", "Lima"][n as usize % 7 % 3]) }, "tags": ["a", n.to_string()], "odd": if n % 100 == 0 { Bson::from("x") } else { n.into() },
+        "_id": id,
+        "n": n,
+        "at": DateTime::from_millis(1_675_296_000_000 + i64::from(n) * 30_000),
+        "address": { "city": city },
+        "tags": ["a", n.to_string()],
+        "odd": if n % 100 == 0 { Bson::from("x") } else { n.into() },
     }
+}
+
+/// Makes the server a replica set, unless another test has, and waits until it takes writes.
+async fn connect(host: &str) -> Client {
+    let uri = format!("mongodb://{host}/?directConnection=true");
+    let client = Client::with_uri_str(uri).await.unwrap();
+    let admin = client.database("admin");
+    let replica_set = doc! { "_id": "tests", "members": [{ "_id": 0, "host": host }] };
+    admin
+        .run_command(doc! { "replSetInitiate": replica_set })
+        .await
+        .ok();
+    eventually("a primary", async || {
+        let hello = admin.run_command(doc! { "hello": 1 }).await.unwrap();
+        hello.get_bool("isWritablePrimary").unwrap()
+    })
+    .await;
+    client
 }
 
 impl Cluster {
     async fn start(documents: i32) -> Self {
         let port = std::env::var("DFMONGO_TEST_PORT")
             .expect("the tests need a server: run them with scripts/test --cluster");
-        let (host, name) = (
-            format!("127.0.0.1:{port}"),
-            format!("test_{}", ObjectId::new()),
-        );
-        let client = Client::with_uri_str(format!("mongodb://{host}/?directConnection=true"))
-            .await
-            .unwrap();
-        let (admin, database) = (client.database("admin"), client.database(&name));
-        admin
-            .run_command(doc! { "replSetInitiate": { "_id": "tests", "members": [{ "_id": 0, "host": &host }] } })
-            .await
-            .ok();
-        eventually("a primary", async || {
-            admin
-                .run_command(doc! { "hello": 1 })
-                .await
-                .unwrap()
-                .get_bool("isWritablePrimary")
-                .unwrap()
-        })
-        .await;
+        let host = format!("127.0.0.1:{port}");
+        let name = format!("test_{}", ObjectId::new());
+        let database = connect(&host).await.database(&name);
         database
             .collection("orders")
             .insert_many((0..documents).map(order))
@@ -123,7 +132,7 @@ impl Cluster {
         command
     }
 
-    /// At this level the scheduler logs every plan and session setting.
+    /// Starts a process that logs to a file. The scheduler logs every plan and session setting.
     fn spawn(&mut self, arguments: &[&str]) {
         let log =
             std::fs::File::create(self.path(&format!("{}.log", self.processes.len()))).unwrap();
@@ -219,27 +228,28 @@ impl Drop for Cluster {
             process.kill().ok();
             process.wait().ok();
         }
-        for log in (0..self.processes.len())
-            .filter(|_| std::thread::panicking())
-            .map(|process| self.log(process))
-        {
-            log.lines()
-                .filter(|line| line.contains("ERROR") || line.contains("panicked"))
-                .for_each(|line| println!("{line}"));
+        if !std::thread::panicking() {
+            return;
+        }
+        for process in 0..self.processes.len() {
+            for line in self.log(process).lines() {
+                if line.contains("ERROR") || line.contains("panicked") {
+                    println!("{line}");
+                }
+            }
         }
     }
 }
 
 fn lines(batches: &[RecordBatch]) -> Vec<String> {
     let mut text = Vec::new();
-    batches.iter().for_each(|batch| {
-        TextFormat::Csv {
-            delimiter: b',',
-            header: false,
-        }
-        .write_rows(batch, &mut text)
-        .unwrap()
-    });
+    let csv = TextFormat::Csv {
+        delimiter: b',',
+        header: false,
+    };
+    for batch in batches {
+        csv.write_rows(batch, &mut text).unwrap();
+    }
     String::from_utf8(text)
         .unwrap()
         .lines()
@@ -249,57 +259,86 @@ fn lines(batches: &[RecordBatch]) -> Vec<String> {
 
 fn declared(columns: &str, options: &str) -> String {
     format!(
-        "CREATE EXTERNAL TABLE t {columns} STORED AS MONGODB LOCATION 'crm' OPTIONS (collection 'orders'{options});"
+        "CREATE EXTERNAL TABLE t {columns} STORED AS MONGODB LOCATION 'crm' \
+         OPTIONS (collection 'orders'{options});"
     )
 }
 
-const FILTERED_JOIN: &str = "SELECT a.n, a.at, b.n AS m, b.at AS bt FROM (SELECT tags, at, n FROM orders) a JOIN orders b ON a.at = b.at AND a.n * 2 > b.n + 9";
-const LAKE: &str = "CREATE EXTERNAL TABLE lake (n INT, city STRING, pt STRING) STORED AS PARQUET PARTITIONED BY (pt) LOCATION 'lake/';";
+const FILTERED_JOIN: &str = "SELECT a.n, a.at, b.n AS m, b.at AS bt \
+    FROM (SELECT tags, at, n FROM orders) a \
+    JOIN orders b ON a.at = b.at AND a.n * 2 > b.n + 9";
+const LAKE: &str = "CREATE EXTERNAL TABLE lake (n INT, city STRING, pt STRING) \
+    STORED AS PARQUET PARTITIONED BY (pt) LOCATION 'lake/';";
+
+/// Queries of `orders` alone. Some run on the cluster, and some must stay in one process.
+const QUERIES: &[&str] = &[
+    "SELECT address.city, count(*), sum(n), max(at) FROM orders GROUP BY 1 ORDER BY 1",
+    "SELECT count(*) FROM orders",
+    "SELECT count(*), min(n) FROM orders WHERE n >= 4000 AND address.city <> 'Lima'",
+    "SELECT n, tags FROM orders ORDER BY at DESC LIMIT 3",
+    "SELECT count(*) FROM (SELECT n FROM orders LIMIT 1500)",
+    "SELECT n FROM orders ORDER BY n",
+    "SELECT date_trunc('day', at), max(object_id_time(_id)), count(DISTINCT n) FROM orders \
+     WHERE at < '2023-02-04' GROUP BY 1 ORDER BY 1",
+    "SELECT count(*) FROM (SELECT n FROM orders UNION ALL SELECT n FROM orders) WHERE n > \
+     (SELECT avg(n) FROM orders)",
+    "SELECT count(*) FROM orders WHERE n NOT IN (SELECT n * 2 FROM orders)",
+    "SELECT count(*) FROM orders a, (SELECT n FROM orders WHERE n < 3) b WHERE a.n < b.n",
+    "SELECT count(*) FROM orders WHERE n NOT IN (SELECT nullif(n, 7) FROM orders WHERE n < 9)",
+    "SELECT count(*), count(b.n) FROM (SELECT n FROM orders WHERE n < 5) a FULL JOIN orders b \
+     ON b.n * 2 < a.n",
+    "SELECT count(*) FROM orders a WHERE a.n < 3 OR EXISTS (SELECT 1 FROM orders b WHERE b.n \
+     = a.n + 5000)",
+    "SELECT n, rank() OVER (PARTITION BY address.city ORDER BY n) FROM orders ORDER BY 1 DESC \
+     LIMIT 4",
+    "SELECT a.n, b.n FROM orders a JOIN orders b ON a.n % 50 = b.n AND a.at > b.at + INTERVAL \
+     '2 days' ORDER BY 1",
+    "SELECT sum(n) FILTER (WHERE n % 2 = 0) OVER (ORDER BY n) FROM orders ORDER BY n",
+    "SELECT lag(nullif(n % 3, 0)) IGNORE NULLS OVER (ORDER BY n) FROM orders ORDER BY n",
+    "SELECT n FROM orders WHERE n < 2 UNION ALL SELECT -1 ORDER BY 1",
+    "SELECT n FROM orders WHERE n < 2 UNION ALL VALUES (-1), (-2) ORDER BY 1",
+    "SELECT count(*) FROM orders JOIN generate_series(1, 10) ON n = value",
+    "SELECT sum(n - (SELECT min(n) + 1 FROM orders)) FROM orders",
+    "SELECT max(to_timestamp(n)), max(to_timestamp_millis(to_char(at, '%Y%m%d'), '%Y%m%d')) \
+     FROM orders",
+];
 
 #[tokio::test]
 async fn queries_give_what_one_process_gives() {
     let cluster = Cluster::start(6000).await;
-    let (regions, dump) = (cluster.path("regions.csv"), cluster.path("dump.json"));
+    let regions = cluster.path("regions.csv");
+    let dump = cluster.path("dump.json");
     std::fs::write(&regions, "city,region\nLyon,Europe\nKyoto,Asia\n").unwrap();
     std::fs::write(&dump, "{\"n\": 1}\n{\"n\": 2}\n").unwrap();
 
-    let (mut scanned, mut expected) = (
-        cluster.rows("SELECT * FROM orders"),
-        cluster.local_rows("SELECT * FROM orders").await,
-    );
+    let mut scanned = cluster.rows("SELECT * FROM orders");
+    let mut expected = cluster.local_rows("SELECT * FROM orders").await;
     scanned.sort();
     expected.sort();
     assert_eq!((scanned.len(), &scanned), (6000, &expected));
-    for query in [
-        "SELECT address.city, count(*), sum(n), max(at) FROM orders GROUP BY 1 ORDER BY 1".to_owned(),
-        "SELECT count(*) FROM orders".to_owned(),
-        "SELECT count(*), min(n) FROM orders WHERE n >= 4000 AND address.city <> 'Lima'".to_owned(),
-        format!("SELECT region, count(*) FROM orders o LEFT JOIN '{}' r ON o.address.city = r.city GROUP BY 1 ORDER BY 1", regions.display()),
-        format!("SELECT o.n FROM orders o JOIN '{}' d USING (n) ORDER BY 1", dump.display()),
-        "SELECT n, tags FROM orders ORDER BY at DESC LIMIT 3".to_owned(),
-        "SELECT count(*) FROM (SELECT n FROM orders LIMIT 1500)".to_owned(),
-        "SELECT n FROM orders ORDER BY n".to_owned(),
-        "SELECT date_trunc('day', at), max(object_id_time(_id)), count(DISTINCT n) FROM orders WHERE at < '2023-02-04' GROUP BY 1 ORDER BY 1".to_owned(),
-        "SELECT count(*) FROM (SELECT n FROM orders UNION ALL SELECT n FROM orders) WHERE n > (SELECT avg(n) FROM orders)".to_owned(),
-        "SELECT count(*) FROM orders WHERE n NOT IN (SELECT n * 2 FROM orders)".to_owned(),
-        "SELECT count(*) FROM orders a, (SELECT n FROM orders WHERE n < 3) b WHERE a.n < b.n".to_owned(),
-        "SELECT count(*) FROM orders WHERE n NOT IN (SELECT nullif(n, 7) FROM orders WHERE n < 9)".to_owned(),
-        "SELECT count(*), count(b.n) FROM (SELECT n FROM orders WHERE n < 5) a FULL JOIN orders b ON b.n * 2 < a.n".to_owned(),
-        "SELECT count(*) FROM orders a WHERE a.n < 3 OR EXISTS (SELECT 1 FROM orders b WHERE b.n = a.n + 5000)".to_owned(),
-        "SELECT n, rank() OVER (PARTITION BY address.city ORDER BY n) FROM orders ORDER BY 1 DESC LIMIT 4".to_owned(),
-        "SELECT a.n, b.n FROM orders a JOIN orders b ON a.n % 50 = b.n AND a.at > b.at + INTERVAL '2 days' ORDER BY 1".to_owned(),
+
+    let regions = regions.display();
+    let dump = dump.display();
+    let snapshot = ", snapshot 'true', query '{n: {$lt: 50}}'";
+    let pipeline = ", pipeline '[{$group: {_id: \"$address.city\", all: {$sum: 1}}}]'";
+    let composed = [
+        format!(
+            "SELECT region, count(*) FROM orders o LEFT JOIN '{regions}' r \
+             ON o.address.city = r.city GROUP BY 1 ORDER BY 1"
+        ),
+        format!("SELECT o.n FROM orders o JOIN '{dump}' d USING (n) ORDER BY 1"),
         format!("SELECT count(*) FROM ({FILTERED_JOIN})"),
-        "SELECT sum(n) FILTER (WHERE n % 2 = 0) OVER (ORDER BY n) FROM orders ORDER BY n".to_owned(),
-        "SELECT lag(nullif(n % 3, 0)) IGNORE NULLS OVER (ORDER BY n) FROM orders ORDER BY n".to_owned(),
-        "SELECT n FROM orders WHERE n < 2 UNION ALL SELECT -1 ORDER BY 1".to_owned(),
-        "SELECT n FROM orders WHERE n < 2 UNION ALL VALUES (-1), (-2) ORDER BY 1".to_owned(),
-        "SELECT count(*) FROM orders JOIN generate_series(1, 10) ON n = value".to_owned(),
-        "SELECT sum(n - (SELECT min(n) + 1 FROM orders)) FROM orders".to_owned(),
-        "SELECT max(to_timestamp(n)), max(to_timestamp_millis(to_char(at, '%Y%m%d'), '%Y%m%d')) FROM orders".to_owned(),
-        declared("(n INT, _rest STRING)", ", snapshot 'true', query '{n: {$lt: 50}}'") + "SELECT json_get_str(_rest, 'odd'), sum(n) FROM t GROUP BY 1 ORDER BY 1",
-        declared("", ", pipeline '[{$group: {_id: \"$address.city\", all: {$sum: 1}}}]'") + "SELECT * FROM t ORDER BY 1",
-    ] {
-        assert_eq!(cluster.rows(&query), cluster.local_rows(&query).await, "{query}");
+        declared("(n INT, _rest STRING)", snapshot)
+            + "SELECT json_get_str(_rest, 'odd'), sum(n) FROM t GROUP BY 1 ORDER BY 1",
+        declared("", pipeline) + "SELECT * FROM t ORDER BY 1",
+    ];
+    let composed = composed.iter().map(String::as_str);
+    for query in QUERIES.iter().copied().chain(composed) {
+        assert_eq!(
+            cluster.rows(query),
+            cluster.local_rows(query).await,
+            "{query}"
+        );
     }
     assert!(
         cluster
@@ -369,11 +408,15 @@ async fn misfits_are_judged_over_all_ranges_and_no_login_travels() {
     assert_eq!(cluster.rows("SELECT sum(n) FROM orders"), ["17997000.5"]);
 
     let literal = format!(
-        "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION '{}' OPTIONS (collection 'orders'); SELECT n FROM t",
+        "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION '{}' \
+         OPTIONS (collection 'orders'); SELECT n FROM t",
         cluster.uri
     );
-    assert!(cluster.stderr(&literal, false).contains("never travels"));
-    let elsewhere = "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION 'env:ONLY_HERE' OPTIONS (collection 'orders'); SELECT n FROM t";
+    let refusal = cluster.stderr(&literal, false);
+    assert!(refusal.contains("never travels"), "{refusal}");
+    assert!(refusal.contains("the name of a --source"), "{refusal}");
+    let elsewhere = "CREATE EXTERNAL TABLE t STORED AS MONGODB LOCATION 'env:ONLY_HERE' \
+        OPTIONS (collection 'orders'); SELECT n FROM t";
     let output = cluster
         .sql(elsewhere)
         .env("ONLY_HERE", &cluster.uri)
@@ -426,12 +469,16 @@ async fn executors_stage_and_one_commit_publishes() {
     );
     let expected = cluster
         .local_rows(
-            "SELECT to_char(at, '%Y%m%d'), count(*), count(DISTINCT n), sum(n) FROM orders GROUP BY 1 ORDER BY 1",
+            "SELECT to_char(at, '%Y%m%d'), count(*), count(DISTINCT n), sum(n) \
+             FROM orders GROUP BY 1 ORDER BY 1",
         )
         .await;
     assert_eq!((cluster.rows(check), cluster.staged_files()), (expected, 0));
     assert_eq!(
-        cluster.rows("COPY (SELECT n FROM orders) TO 'one.parquet'; SELECT count(DISTINCT n) FROM 'one.parquet'"),
+        cluster.rows(
+            "COPY (SELECT n FROM orders) TO 'one.parquet'; \
+             SELECT count(DISTINCT n) FROM 'one.parquet'"
+        ),
         ["6000"]
     );
 }
