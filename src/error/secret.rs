@@ -1,6 +1,11 @@
 //! Keeps passwords out of text that is shown or stored.
 
-/// URI options whose values are secret, in lower case.
+use std::ops::Range;
+
+/// What stands in place of a secret.
+const HIDDEN: &str = "***";
+
+/// The endings of the URI options whose values are secret, in lower case and up to the value.
 const SECRET_OPTIONS: [&str; 5] = [
     "password=",
     "session_token:",
@@ -12,7 +17,8 @@ const SECRET_OPTIONS: [&str; 5] = [
 /// The endings of the names whose quoted values are secret, in lower case.
 const SECRET_NAMES: [&str; 5] = ["password", "secret", "secret_key", "access_key", "token"];
 
-/// Replaces with `***` the passwords and tokens of every URI in `text`, and values such as that of `password '...'`.
+/// Replaces with `***` the passwords and tokens of every URI in `text`, and values such as that of
+/// `password '...'`.
 ///
 /// ```
 /// let shown = datafusion_mongodb::redact("LOCATION 'mongodb://ann:s3cret@db/shop'");
@@ -21,49 +27,59 @@ const SECRET_NAMES: [&str; 5] = ["password", "secret", "secret_key", "access_key
 pub fn redact(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     let mut rest = text;
-    while let Some(scheme_end) = rest.find(":/") {
-        let start = rest[..scheme_end]
-            .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '+')
-            .len();
-        let quote = rest[..start]
-            .chars()
-            .next_back()
-            .filter(|c| matches!(c, '\'' | '"'));
-        // Between quotes a password may hold spaces.
-        let inside = quote
-            .and_then(|quote| closing_quote(&rest[start..], quote))
-            .unwrap_or(0);
-        let end = rest[start + inside..]
-            .find(char::is_whitespace)
-            .map_or(rest.len(), |space| start + inside + space)
-            .max(scheme_end + 2);
-        shown.push_str(&rest[..start]);
-        shown.push_str(&redact_location(&rest[start..end]));
-        rest = &rest[end..];
+    while let Some(uri) = find_uri(rest) {
+        shown.push_str(&rest[..uri.start]);
+        shown.push_str(&redact_location(&rest[uri.clone()]));
+        rest = &rest[uri.end..];
     }
-    hide_named_values(&(shown + rest))
+    shown.push_str(rest);
+    hide_named_values(&shown)
 }
 
-/// The same for text that is one URI or path, whatever its password holds.
+/// Does the same for text that is one URI or path, whatever characters its password holds.
 pub(crate) fn redact_location(text: &str) -> String {
-    let start = text.find(":/").map_or(0, |colon| {
-        text.len() - text[colon + 1..].trim_start_matches('/').len()
-    });
-    let (mut shown, uri) = (text[..start].to_owned(), &text[start..]);
-    // The last `@` ends the password, even where it should have been percent-encoded.
-    let address = match (uri.find(':'), uri.rfind('@')) {
-        (Some(colon), Some(at)) if colon < at && !uri[..colon].contains('/') => {
-            shown.push_str(&uri[..=colon]);
-            shown.push_str("***");
-            &uri[at..]
-        }
-        _ => uri,
+    let mut rest = match text.find(":/") {
+        Some(colon) => text[colon + 1..].trim_start_matches('/'),
+        None => text,
     };
-    push_without_secret_options(&mut shown, address);
+    let scheme = &text[..text.len() - rest.len()];
+    let mut shown = scheme.to_owned();
+    // The last `@` ends the password, even where it should have been percent-encoded.
+    if let Some(colon) = rest.find(':')
+        && let Some(at) = rest.rfind('@')
+        && colon < at
+        && !rest[..colon].contains('/')
+    {
+        shown.push_str(&rest[..=colon]);
+        shown.push_str(HIDDEN);
+        rest = &rest[at..];
+    }
+    for option in rest.split_inclusive(['?', '&', ',']) {
+        push_option(&mut shown, option);
+    }
     shown
 }
 
-/// Where quoted text ends. A doubled quote is part of it.
+/// Where the first URI in `text` lies: from its scheme to the white space that follows it.
+///
+/// One slash after the scheme is enough, since a mistyped URI has a password too.
+fn find_uri(text: &str) -> Option<Range<usize>> {
+    let colon = text.find(":/")?;
+    let before = text[..colon].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '+');
+    let start = before.len();
+    // Between quotes a password may hold spaces, so the search starts at the closing quote.
+    let mut end = start;
+    if let Some(quote @ ('\'' | '"')) = before.chars().next_back() {
+        end += closing_quote(&text[start..], quote).unwrap_or(0);
+    }
+    end = match text[end..].find(char::is_whitespace) {
+        Some(space) => end + space,
+        None => text.len(),
+    };
+    Some(start..end.max(colon + ":/".len()))
+}
+
+/// Where quoted text ends, given what follows its opening quote. A doubled quote is part of it.
 fn closing_quote(text: &str, quote: char) -> Option<usize> {
     let mut quotes = text.match_indices(quote).map(|(at, _)| at).peekable();
     loop {
@@ -74,46 +90,48 @@ fn closing_quote(text: &str, quote: char) -> Option<usize> {
     }
 }
 
-fn hide_named_values(text: &str) -> String {
-    let (mut shown, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some((before, after)) = rest.split_once('\'') {
-        shown.push_str(before);
-        let name = shown
-            .trim_end_matches([' ', '='])
-            .trim_end_matches('\'')
-            .as_bytes();
-        let named = before.ends_with([' ', '='])
-            && SECRET_NAMES.iter().any(|ending| {
-                name[name.len().saturating_sub(ending.len())..]
-                    .eq_ignore_ascii_case(ending.as_bytes())
-            });
-        let end = closing_quote(after, '\'').filter(|_| named);
-        shown.push_str(if end.is_some() { "'***'" } else { "'" });
-        rest = &after[end.map_or(0, |end| end + 1)..];
-    }
-    shown + rest
+/// Appends one part of a URI, without its value if it is a secret option.
+fn push_option(shown: &mut String, option: &str) {
+    let lower = option.to_ascii_lowercase();
+    let end_of = |name: &&str| Some(lower.find(name)? + name.len());
+    let Some(value_start) = SECRET_OPTIONS.iter().find_map(end_of) else {
+        shown.push_str(option);
+        return;
+    };
+    // Punctuation at the end belongs to the URI, or to the statement around it.
+    let (name, rest) = option.split_at(value_start);
+    let value = rest.trim_end_matches(['&', ',', '\'', '"', ';', ')']);
+    shown.push_str(name);
+    shown.push_str(HIDDEN);
+    shown.push_str(&rest[value.len()..]);
 }
 
-fn push_without_secret_options(shown: &mut String, address: &str) {
-    for option in address.split_inclusive(['?', '&', ',']) {
-        let lower = option.to_ascii_lowercase();
-        match SECRET_OPTIONS
-            .iter()
-            .find_map(|name| Some(lower.find(name)? + name.len()))
-        {
-            Some(value) => {
-                shown.push_str(&option[..value]);
-                shown.push_str("***");
-                shown.push_str(
-                    &option[option
-                        .trim_end_matches(['&', ',', '\'', '"', ';', ')'])
-                        .len()
-                        .max(value)..],
-                );
-            }
-            None => shown.push_str(option),
+/// Hides each value in single quotes that follows a secret's name, as in `password 'x'`.
+fn hide_named_values(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('\'') {
+        shown.push_str(before);
+        let is_secret = before.ends_with([' ', '=']) && ends_with_secret_name(&shown);
+        shown.push('\'');
+        rest = after;
+        if is_secret && let Some(end) = closing_quote(after, '\'') {
+            shown.push_str(HIDDEN);
+            shown.push('\'');
+            rest = &after[end + 1..];
         }
     }
+    shown.push_str(rest);
+    shown
+}
+
+/// Whether the last word of `text` names a secret. It may be quoted, and followed by `=`.
+fn ends_with_secret_name(text: &str) -> bool {
+    let name = text.trim_end_matches([' ', '=']).trim_end_matches('\'');
+    SECRET_NAMES.iter().any(|ending| {
+        let start = name.len().saturating_sub(ending.len());
+        name.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes())
+    })
 }
 
 #[cfg(test)]
