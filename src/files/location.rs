@@ -1,22 +1,24 @@
 //! A file or folder, on the local disk or an object store.
 
 use std::fmt;
-use std::path::{Component, PathBuf};
+use std::path::{self, Component, PathBuf};
 use std::sync::Arc;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use object_store::path::Path;
-use url::Url;
+use url::{Position, Url};
 
-use crate::error::redact_location;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result, redact_location, refuse};
 
+/// A file or folder, which need not exist. It prints as the user wrote it, without any secret.
 #[derive(Clone)]
 pub(crate) struct Location {
     pub store: Arc<dyn ObjectStore>,
+    /// The name of `store` in DataFusion's registry.
     pub store_url: ObjectStoreUrl,
+    /// Where it is in `store`.
     pub path: Path,
     /// Where it is on this machine, if it is.
     pub local: Option<PathBuf>,
@@ -24,51 +26,53 @@ pub(crate) struct Location {
 }
 
 impl Location {
-    /// The text is a name as it stands, never a pattern.
+    /// Reads a local path or a URL. The text is a name as it stands, never a pattern.
     pub fn parse(text: &str, runtime: &RuntimeEnv) -> Result<Self> {
         if text.trim().is_empty() {
             refuse!("the location is empty");
         }
+        let shown = redact_location(text);
         if text.starts_with("mongodb:") || text.starts_with("mongodb+srv:") {
             refuse!(
-                "{} is no file or folder; a collection is named by a URI that starts with mongodb://, and then its own name",
-                redact_location(text)
+                "{shown} is no file or folder",
+                advice = "a collection is named by a URI that starts with mongodb://, and then \
+                          its own name"
             );
         }
-        let url = text
-            .contains("://")
-            .then(|| Url::parse(text))
-            .transpose()
-            .map_err(|cause| Error::invalid(cause).at(redact_location(text)))?;
-        let local = match &url {
-            Some(url) if url.scheme() == "file" => Some(
-                url.to_file_path()
-                    .map_err(|()| Error::invalid(format!("{text} is not a local path")))?,
-            ),
-            Some(_) => None,
-            None => Some(
-                text.strip_prefix("~/")
-                    .and_then(|below| Some(std::env::home_dir()?.join(below)))
-                    .unwrap_or_else(|| text.into()),
-            ),
-        };
-        let local = local.map(|local| resolve(&local)).transpose()?;
-        let (store_url, path) = match (&local, &url) {
-            (None, Some(url)) => (
-                ObjectStoreUrl::parse(&url[..url::Position::BeforePath])?,
-                Path::from_url_path(url.path())?,
-            ),
-            _ => (
-                ObjectStoreUrl::local_filesystem(),
-                Path::from_absolute_path(local.clone().unwrap_or_default())?,
-            ),
-        };
+        if !text.contains("://") {
+            return Self::on_disk(&expand_home(text), shown, runtime);
+        }
+        let url = Url::parse(text)
+            .map_err(|cause| Error::invalid(cause).with_source(&cause).at(&shown))?;
+        if url.scheme() != "file" {
+            return Self::in_store(&url, shown, runtime);
+        }
+        match url.to_file_path() {
+            Ok(path) => Self::on_disk(&path, shown, runtime),
+            Err(()) => refuse!("{text} is not a local path"),
+        }
+    }
+
+    fn on_disk(path: &path::Path, shown: String, runtime: &RuntimeEnv) -> Result<Self> {
+        let local = resolve(path)?;
+        let store_url = ObjectStoreUrl::local_filesystem();
         Ok(Self {
+            path: Path::from_absolute_path(&local)?,
             store: runtime.object_store(&store_url)?,
             store_url,
-            path,
-            local,
-            shown: redact_location(text),
+            local: Some(local),
+            shown,
+        })
+    }
+
+    fn in_store(url: &Url, shown: String, runtime: &RuntimeEnv) -> Result<Self> {
+        let store_url = ObjectStoreUrl::parse(&url[..Position::BeforePath])?;
+        Ok(Self {
+            path: Path::from_url_path(url.path())?,
+            store: runtime.object_store(&store_url)?,
+            store_url,
+            local: None,
+            shown,
         })
     }
 
@@ -87,51 +91,35 @@ impl Location {
 
     /// The folder that holds this file.
     pub fn parent(&self) -> Result<Self> {
-        let before_name = |path: &str| path.rsplit_once('/').map(|(parent, _)| parent.to_owned());
+        let local = self.local.as_deref().and_then(path::Path::parent);
         Ok(Self {
-            path: Path::parse(before_name(self.path.as_ref()).unwrap_or_default())?,
-            local: self
-                .local
-                .as_ref()
-                .and_then(|local| local.parent())
-                .map(PathBuf::from),
-            shown: before_name(&self.shown).unwrap_or_else(|| ".".to_owned()),
+            path: Path::parse(before_last_slash(self.path.as_ref()).unwrap_or_default())?,
+            local: local.map(PathBuf::from),
+            shown: before_last_slash(&self.shown).unwrap_or(".").to_owned(),
             ..self.clone()
         })
     }
 
     /// Its text for a process with another working directory.
     pub fn absolute(&self) -> String {
-        self.local.as_ref().map_or_else(
-            || self.shown.clone(),
-            |path| path.to_string_lossy().into_owned(),
-        )
+        match &self.local {
+            Some(path) => path.to_string_lossy().into_owned(),
+            None => self.shown.clone(),
+        }
     }
 
+    /// The last part of its path.
     pub fn name(&self) -> &str {
         self.path.filename().unwrap_or_default()
     }
 
-    /// `path` as seen from this folder.
+    /// The rest of `path`, which must lie below this folder.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a str {
         path.as_ref()
             .strip_prefix(self.path.as_ref())
             .unwrap_or_default()
             .trim_start_matches('/')
     }
-}
-
-/// An absolute path with no `..` and, as far as it exists, no links.
-fn resolve(path: &std::path::Path) -> Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    for component in std::path::absolute(path)?.components() {
-        match component {
-            Component::ParentDir => _ = resolved.pop(),
-            _ => resolved.push(component),
-        }
-        resolved = resolved.canonicalize().unwrap_or(resolved);
-    }
-    Ok(resolved)
 }
 
 impl fmt::Display for Location {
@@ -143,5 +131,111 @@ impl fmt::Display for Location {
 impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+fn before_last_slash(path: &str) -> Option<&str> {
+    path.rsplit_once('/').map(|(before, _)| before)
+}
+
+/// Reads `~/` as the home folder. No shell has done so for a path that stands in SQL.
+fn expand_home(text: &str) -> PathBuf {
+    if let Some(below) = text.strip_prefix("~/")
+        && let Some(home) = std::env::home_dir()
+    {
+        return home.join(below);
+    }
+    text.into()
+}
+
+/// An absolute path with no `..` and, as far as it exists, no links.
+fn resolve(path: &path::Path) -> Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for component in path::absolute(path)?.components() {
+        if component == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(component);
+        }
+        if let Ok(canonical) = resolved.canonicalize() {
+            resolved = canonical;
+        }
+    }
+    Ok(resolved)
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Location> {
+        let runtime = RuntimeEnv::default();
+        let url = Url::parse("mem://bucket").unwrap();
+        runtime.register_object_store(&url, Arc::new(InMemory::new()));
+        Location::parse(text, &runtime)
+    }
+
+    #[test]
+    fn a_url_is_decoded_and_what_is_joined_to_it_is_not() {
+        let table = parse("mem://bucket/my%20lake/t/").unwrap();
+        assert_eq!(table.path.as_ref(), "my lake/t");
+        assert_eq!(table.local, None);
+
+        let file = table.join("pt=a%2Fb/*.csv").unwrap();
+        assert_eq!(file.path.as_ref(), "my lake/t/pt=a%2Fb/*.csv");
+        assert_eq!(file.absolute(), "mem://bucket/my%20lake/t/pt=a%2Fb/*.csv");
+        assert_eq!(file.name(), "*.csv");
+        assert_eq!(table.relative(&file.path), "pt=a%2Fb/*.csv");
+        assert_eq!(file.parent().unwrap().name(), "pt=a%2Fb");
+        assert!(table.join("../other").is_err());
+    }
+
+    #[test]
+    fn a_relative_path_is_shown_as_it_was_written() {
+        let here = std::env::current_dir().unwrap().canonicalize().unwrap();
+        let file = parse("absent.csv").unwrap();
+        assert_eq!(file.to_string(), "absent.csv");
+        assert_eq!(file.absolute(), here.join("absent.csv").to_string_lossy());
+        let folder = file.parent().unwrap();
+        assert_eq!(folder.to_string(), ".");
+        assert_eq!(folder.local, Some(here));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn links_are_followed_as_far_as_a_path_exists() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("real/inner")).unwrap();
+        std::os::unix::fs::symlink(root.join("real/inner"), root.join("link")).unwrap();
+        for (scheme, written, resolved) in [
+            ("", "link/new/t", "real/inner/new/t"),
+            ("", "link/../t", "real/t"),
+            ("", "absent/../link", "real/inner"),
+            ("", "a%20b", "a%20b"),
+            ("file://", "a%20b", "a b"),
+        ] {
+            let location = parse(&format!("{scheme}{}/{written}", root.display())).unwrap();
+            assert_eq!(location.local, Some(root.join(resolved)), "{written}");
+        }
+    }
+
+    #[test]
+    fn what_names_no_file_is_refused_without_its_password() {
+        for (text, message) in [
+            (" ", "the location is empty"),
+            (
+                "mongodb:/ann:s3cret@db",
+                "mongodb:/ann:***@db is no file or folder",
+            ),
+            (
+                "mem://ann:s3cret@[/t",
+                "mem://ann:***@[/t: invalid IPv6 address",
+            ),
+        ] {
+            assert_eq!(parse(text).unwrap_err().message(), message);
+        }
     }
 }
