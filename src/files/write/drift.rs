@@ -1,5 +1,7 @@
-//! What the footers of a table's existing files say: their row counts, and whether a new schema can join them.
+//! What the footers of a table's existing files say: their row counts, and whether files with a
+//! new schema can join them.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use arrow::datatypes::{DataType, Fields, Schema};
@@ -8,15 +10,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
 use super::Format;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result};
 use crate::files::Location;
 use crate::schema::{map_parts, sql_type};
 
-/// Each write was checked against those before it, so the newest ones stand for all.
+/// How many earlier writes a new one is checked against. Each of them was checked against those
+/// before it, so the newest stand for all.
 const MAX_WRITES_CHECKED: usize = 100;
+/// How much of a file's end is fetched at first, in the hope that it holds the whole footer.
 const FOOTER_BYTES: usize = 64 << 10;
+const CONCURRENT_FOOTERS: usize = 16;
+/// A part of a file's name that is at least this long is taken for the id of its write.
+const MIN_WRITE_ID_BYTES: usize = 12;
 
-/// `None` if a file cannot be read, which is no reason to keep it from being replaced.
+/// The number of rows in `files`, if they are Parquet.
+///
+/// It is also `None` if a file cannot be read, which is no reason to keep it from being replaced.
 pub(crate) async fn count_rows(
     table: &Location,
     files: &[ObjectMeta],
@@ -25,122 +34,146 @@ pub(crate) async fn count_rows(
     if format != Format::Parquet {
         return None;
     }
-    let rows = |file: ObjectMeta| async move {
-        let footer = DFParquetMetadata::new(&*table.store, &file)
-            .with_metadata_size_hint(Some(FOOTER_BYTES))
-            .fetch_metadata()
-            .await;
-        footer.map(|footer| footer.file_metadata().num_rows() as u64)
-    };
-    stream::iter(files.to_vec())
-        .map(rows)
-        .buffer_unordered(16)
-        .try_fold(0, |sum, rows| async move { Ok(sum + rows) })
-        .await
-        .ok()
+    let mut footers = stream::iter(files.to_vec())
+        .map(|file| async move { footer_of(table, &file).fetch_metadata().await })
+        .buffer_unordered(CONCURRENT_FOOTERS);
+    let mut rows = 0;
+    while let Some(footer) = footers.next().await {
+        rows += footer.ok()?.file_metadata().num_rows() as u64;
+    }
+    Some(rows)
 }
 
+/// The schema of one Parquet file of a table.
 pub(crate) async fn schema_of(table: &Location, file: &ObjectMeta) -> Result<Schema> {
-    Ok(DFParquetMetadata::new(&*table.store, file)
-        .with_metadata_size_hint(Some(FOOTER_BYTES))
-        .fetch_schema()
-        .await?)
+    Ok(footer_of(table, file).fetch_schema().await?)
 }
 
-/// Refuses a schema that changes or lacks a column of the files that stay.
+fn footer_of<'a>(table: &'a Location, file: &'a ObjectMeta) -> DFParquetMetadata<'a> {
+    DFParquetMetadata::new(&*table.store, file).with_metadata_size_hint(Some(FOOTER_BYTES))
+}
+
+/// Refuses a `new` schema that changes or lacks a column of the `files` that stay.
 pub(crate) async fn check(
     table: &Location,
     mut files: Vec<ObjectMeta>,
     new: &Schema,
 ) -> Result<()> {
-    // The files of one write, ours or Spark's, share a schema and the long id in their names.
-    let write_of = |file: &ObjectMeta| {
-        file.location
-            .filename()
-            .and_then(|name| name.split(['-', '.']).find(|part| part.len() >= 12))
-            .map_or_else(|| file.location.to_string(), str::to_owned)
-    };
+    // The files of one write share a schema, so one of them is enough.
     let mut writes = HashSet::new();
-    files.sort_unstable_by_key(|file| std::cmp::Reverse(file.last_modified));
-    files.retain(|file| writes.len() < MAX_WRITES_CHECKED && writes.insert(write_of(file)));
-    let check_one = |file: ObjectMeta| async move {
-        let place = table.relative(&file.location);
-        let old = schema_of(table, &file).await;
-        let mut differences = Vec::new();
-        compare_fields(
-            "",
-            old.map_err(|cause| cause.at(format!("reading {place} in {table}")))?
-                .fields(),
-            new.fields(),
-            &mut differences,
-        );
-        if !differences.is_empty() {
-            refuse!(
-                "the new files could not be read together with {place} in {table}: {}. Columns may be added, but not changed or dropped; \
-                 CAST them to the old types, or overwrite every partition in one statement",
-                differences.join("; ")
-            );
-        }
-        Ok(())
-    };
+    files.sort_unstable_by_key(|file| Reverse(file.last_modified));
+    files.retain(|file| writes.len() < MAX_WRITES_CHECKED && writes.insert(write_id_of(file)));
     stream::iter(files)
-        .map(check_one)
-        .buffered(16)
+        .map(|file| check_file(table, file, new))
+        .buffered(CONCURRENT_FOOTERS)
         .try_collect()
         .await
 }
 
+/// The long id that the names of one write's files share, both ours and Spark's.
+///
+/// A file without one counts as a write of its own.
+fn write_id_of(file: &ObjectMeta) -> String {
+    let name = file.location.filename().unwrap_or_default();
+    let mut parts = name.split(['-', '.']);
+    match parts.find(|part| part.len() >= MIN_WRITE_ID_BYTES) {
+        Some(id) => id.to_owned(),
+        None => file.location.to_string(),
+    }
+}
+
+async fn check_file(table: &Location, file: ObjectMeta, new: &Schema) -> Result<()> {
+    let name = table.relative(&file.location);
+    let old = schema_of(table, &file)
+        .await
+        .map_err(|error| error.at(format!("reading {name} in {table}")))?;
+    let mut differences = Vec::new();
+    compare_fields("", old.fields(), new.fields(), &mut differences);
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let error = Error::invalid(format!(
+        "the new files could not be read together with {name} in {table}: {}",
+        differences.join("; ")
+    ));
+    Err(error.advise(
+        "Columns may be added, but not changed or dropped; CAST them to the old types, or \
+         overwrite every partition in one statement",
+    ))
+}
+
+/// Adds a phrase to `differences` for each of the `old` fields that is missing or has changed.
 fn compare_fields(prefix: &str, old: &Fields, new: &Fields, differences: &mut Vec<String>) {
     for field in old {
         let path = format!("{prefix}{}", field.name());
+        let old_type = field.data_type();
         match new.find(field.name()) {
-            Some((_, now)) => compare(&path, field.data_type(), now.data_type(), differences),
-            None => differences.push(format!(
-                "{path} ({}) is missing",
-                sql_type(field.data_type())
-            )),
+            Some((_, new)) => compare_types(&path, old_type, new.data_type(), differences),
+            None => differences.push(format!("{path} ({}) is missing", sql_type(old_type))),
         }
     }
 }
 
-fn compare(path: &str, old: &DataType, new: &DataType, differences: &mut Vec<String>) {
+fn compare_types(path: &str, old: &DataType, new: &DataType, differences: &mut Vec<String>) {
+    use DataType::{Dictionary, LargeList, List, Map, Struct, Timestamp};
+
     match (old, new) {
-        (DataType::Struct(old), DataType::Struct(new)) => {
-            compare_fields(&format!("{path}."), old, new, differences)
+        (Struct(old), Struct(new)) => compare_fields(&format!("{path}."), old, new, differences),
+        (List(old) | LargeList(old), List(new) | LargeList(new)) => {
+            let path = format!("{path}[]");
+            compare_types(&path, old.data_type(), new.data_type(), differences);
         }
-        (
-            DataType::List(old) | DataType::LargeList(old),
-            DataType::List(new) | DataType::LargeList(new),
-        ) => {
-            compare(
-                &format!("{path}[]"),
-                old.data_type(),
-                new.data_type(),
-                differences,
-            );
-        }
-        (DataType::Map(old, _), DataType::Map(new, _))
-            if let Some((old, new)) = map_parts(old).zip(map_parts(new)) =>
+        (Map(old, _), Map(new, _))
+            if let Some((_, old)) = map_parts(old)
+                && let Some((_, new)) = map_parts(new) =>
         {
-            compare(
-                &format!("{path}.*"),
-                old.1.data_type(),
-                new.1.data_type(),
-                differences,
-            );
+            let path = format!("{path}.*");
+            compare_types(&path, old.data_type(), new.data_type(), differences);
         }
-        (DataType::Dictionary(_, old), _) => compare(path, old, new, differences),
+        (Dictionary(_, old), _) => compare_types(path, old, new, differences),
         // Parquet keeps only whether a timestamp is an instant, not its zone.
-        (DataType::Timestamp(_, had), DataType::Timestamp(_, has))
-            if had.is_some() != has.is_some() =>
+        (Timestamp(_, old_zone), Timestamp(_, new_zone))
+            if old_zone.is_some() != new_zone.is_some() =>
         {
-            differences.push(format!("{path} was {old} and is now {new}"))
+            differences.push(format!("{path} was {old} and is now {new}"));
         }
-        _ if sql_type(old) != sql_type(new) => differences.push(format!(
-            "{path} was {} and is now {}",
-            sql_type(old),
-            sql_type(new)
-        )),
-        _ => {}
+        _ => {
+            let old = sql_type(old);
+            let new = sql_type(new);
+            if old != new {
+                differences.push(format!("{path} was {old} and is now {new}"));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType::{Int32, Int64, Utf8, Utf8View};
+    use arrow::datatypes::Field;
+
+    use super::*;
+
+    fn members(members: &[(&str, DataType)]) -> DataType {
+        let field =
+            |(name, data_type): &(&str, DataType)| Field::new(*name, data_type.clone(), true);
+        DataType::Struct(members.iter().map(field).collect())
+    }
+
+    #[test]
+    fn members_may_be_added_but_not_changed_or_dropped() {
+        let list = |item| DataType::new_list(item, true);
+        let one = members(&[("a", Int32)]);
+        let two = members(&[("b", Int64), ("a", Int32)]);
+        for (old, new, expected) in [
+            (Utf8View, Utf8, ""),
+            (one.clone(), two.clone(), ""),
+            (two, one, "c.b (BIGINT) is missing"),
+            (list(Int32), list(Int64), "c[] was INT and is now BIGINT"),
+        ] {
+            let mut differences = Vec::new();
+            compare_types("c", &old, &new, &mut differences);
+            assert_eq!(differences.join("; "), expected);
+        }
     }
 }

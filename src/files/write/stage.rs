@@ -1,53 +1,65 @@
 //! The staged files of one write.
 //!
-//! They lie in the table's folder as `_dfmongo-<id>-<n>.staged`: Hive readers pass over the underscore, and globs over
-//! the extension.
+//! They lie in the table's folder as `_dfmongo-<id>-<n>.staged`. Hive's readers pass over names
+//! that start with an underscore, and globs over those with another extension.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 
 use futures::{StreamExt, stream};
 use object_store::path::Path;
+use parking_lot::Mutex;
+use tracing::{debug, info};
+use uuid::Uuid;
 
 use super::lease::Lease;
 use super::{Mode, already_there, commit, swap};
 use crate::error::{Error, ErrorKind, Result, refuse};
 use crate::files::Location;
 
+/// How the names of all of a stage's files start. The id follows.
 const PREFIX: &str = "_dfmongo-";
 const ID_LENGTH: usize = 32;
+/// The extension of a lease's marker.
+const MARKER_EXTENSION: &str = "lock";
+/// How many ids a new stage tries. Only another writer's sweep, in the instant between the making
+/// of a marker and its locking, can make one fail.
+const LEASE_ATTEMPTS: usize = 3;
 
+/// The hidden files of one write, and the lease that keeps other writers from sweeping them away.
 pub(super) struct Stage {
+    /// The folder that they lie in.
     pub root: Location,
     pub id: String,
     pub lease: Lease,
     /// Held until the write ends: see [`swap::lock_folder`].
-    pub folder_locks: parking_lot::Mutex<Vec<std::fs::File>>,
+    pub folder_locks: Mutex<Vec<File>>,
+    /// This write made the local folder `root`, and removes it again if it stays empty.
     made_root: bool,
 }
 
 impl Stage {
-    /// A write that `swaps_root` waits until it is the only one there.
+    /// Starts a stage in `root`. A write that `swaps_root` waits until it is the only one there.
     pub async fn begin(root: Location, swaps_root: bool) -> Result<Self> {
-        let made_root = root.local.as_ref().is_some_and(|path| !path.exists());
+        let mut made_root = false;
         let mut folder_locks = Vec::new();
         if let Some(path) = &root.local {
             if path.is_file() {
                 refuse!("{root} is a file, not a folder");
             }
+            made_root = !path.exists();
             folder_locks.push(swap::lock_folder(path, swaps_root).await?);
         }
-        // Only another writer's sweep, in the instant before the lock is taken, can make this fail.
-        for _ in 0..3 {
-            let id = uuid::Uuid::new_v4().simple().to_string();
-            if let Some(lease) =
-                Lease::try_take(root.join(&format!("{PREFIX}{id}.lock"))?, None).await?
-            {
+        for _ in 0..LEASE_ATTEMPTS {
+            let id = Uuid::new_v4().simple().to_string();
+            if let Some(lease) = Lease::try_take(marker(&root, &id)?, None).await? {
+                debug!(table = %root, write = id, "began to stage files");
                 return Ok(Self {
                     root,
                     id,
                     lease,
+                    folder_locks: Mutex::new(folder_locks),
                     made_root,
-                    folder_locks: folder_locks.into(),
                 });
             }
         }
@@ -57,34 +69,28 @@ impl Stage {
         ))
     }
 
-    /// The stage of another write, if that write is dead.
+    /// The stage of another write in the same folder, if that write is dead.
     pub async fn take_over(&self, id: &str) -> Result<Option<Self>> {
-        let lease = Lease::try_take(
-            self.root.join(&format!("{PREFIX}{id}.lock"))?,
-            Some(&self.lease),
-        )
-        .await?;
+        let lease = Lease::try_take(marker(&self.root, id)?, Some(&self.lease)).await?;
         Ok(lease.map(|lease| Self {
             root: self.root.clone(),
             id: id.to_owned(),
             lease,
+            folder_locks: Mutex::default(),
             made_root: false,
-            folder_locks: Default::default(),
         }))
     }
 
+    /// The staged file of this number.
     pub fn file(&self, number: usize) -> Result<Location> {
         staged_file(&self.root, &self.id, number)
     }
 
+    /// All of this write's files that are there now, its marker included.
     pub async fn own_files(&self) -> Result<BTreeSet<Path>> {
-        Ok(self
-            .all_files()
-            .await?
-            .into_iter()
-            .filter(|(id, _)| *id == self.id)
-            .map(|(_, path)| path)
-            .collect())
+        let mut files = self.files_in_root().await?;
+        files.retain(|path| stage_id_of(path) == Some(&self.id));
+        Ok(files)
     }
 
     /// A name for something else of this write's that is hidden and temporary.
@@ -92,46 +98,29 @@ impl Stage {
         format!("{PREFIX}{}.{extension}", self.id)
     }
 
-    /// The files of all writes, with their ids.
-    async fn all_files(&self) -> Result<Vec<(String, Path)>> {
-        let objects = self
-            .root
-            .store
-            .list_with_delimiter(Some(&self.root.path))
-            .await?
-            .objects;
-        let id_of = |path: &Path| {
-            Some(
-                path.filename()?
-                    .strip_prefix(PREFIX)?
-                    .get(..ID_LENGTH)
-                    .filter(|id| is_id(id))?
-                    .to_owned(),
-            )
-        };
-        Ok(objects
-            .into_iter()
-            .filter_map(|object| Some((id_of(&object.location)?, object.location)))
-            .collect())
+    async fn files_in_root(&self) -> Result<BTreeSet<Path>> {
+        let root = &self.root;
+        let listing = root.store.list_with_delimiter(Some(&root.path)).await?;
+        let paths = listing.objects.into_iter().map(|object| object.location);
+        Ok(paths.collect())
     }
 
     /// Removes what dead writes have left.
     pub async fn sweep(&self) -> Result<()> {
-        let others: BTreeSet<_> = self
-            .all_files()
-            .await?
-            .into_iter()
-            .map(|(id, _)| id)
-            .filter(|id| *id != self.id)
-            .collect();
+        let files = self.files_in_root().await?;
+        let mut others: BTreeSet<_> = files.iter().filter_map(stage_id_of).collect();
+        others.remove(self.id.as_str());
         for id in others {
-            let Some(dead) = self.take_over(&id).await? else {
+            let Some(dead) = self.take_over(id).await? else {
                 continue;
             };
             // It may have died after it wrote its journal, and then its files are still needed.
-            match commit::pending(&self.root).await? {
-                Some(journal) if journal.id == id => dead.lease.release().await,
-                _ => dead.discard().await,
+            let journal = commit::pending(&self.root).await?;
+            if journal.is_some_and(|journal| journal.id == id) {
+                dead.lease.release().await;
+            } else {
+                info!(table = %self.root, write = id, "removing the files of a writer that died");
+                dead.discard().await;
             }
         }
         Ok(())
@@ -139,43 +128,63 @@ impl Stage {
 
     /// Removes this write's files. What cannot be removed now is swept by the next write.
     pub async fn discard(self) {
-        let files = self.own_files().await.unwrap_or_default().into_iter();
-        let own: Vec<_> = files
-            .filter(|path| path.extension() != Some("lock"))
-            .map(Ok)
-            .collect();
-        self.root
-            .store
-            .delete_stream(stream::iter(own).boxed())
-            .count()
-            .await;
+        let mut files = self.own_files().await.unwrap_or_default();
+        // The marker goes last, with the lease.
+        files.retain(|path| path.extension() != Some(MARKER_EXTENSION));
+        let files = stream::iter(files).map(Ok).boxed();
+        self.root.store.delete_stream(files).count().await;
         self.lease.release().await;
-        if let Some(path) = self.root.local.filter(|_| self.made_root) {
-            std::fs::remove_dir(path).ok();
+        if self.made_root
+            && let Some(path) = &self.root.local
+        {
+            fs::remove_dir(path).ok();
         }
     }
 
-    /// Gives the one staged file its name, in one step.
+    /// Gives the only staged file the name `target`, in one step.
+    ///
+    /// On an object store there is nothing to do, since the file was uploaded under that name.
     pub async fn publish_file(&self, target: &Location, mode: Mode) -> Result<()> {
-        let (Some(staged), Some(path), Some(folder)) =
-            (self.file(0)?.local, &target.local, &self.root.local)
-        else {
+        let Some(staged) = self.file(0)?.local else {
             return Ok(());
         };
-        // A link fails if another writer was quicker. Some file systems have none.
-        match (mode == Mode::Create).then(|| std::fs::hard_link(&staged, path)) {
-            Some(Ok(())) => {}
-            Some(Err(_)) if path.exists() => return Err(already_there(target)),
-            _ => std::fs::rename(staged, path)?,
+        let Some(path) = &target.local else {
+            return Ok(());
+        };
+        // A link fails if another writer was quicker, which a rename would not. But it also fails
+        // on a file system that has no links.
+        let must_be_new = mode == Mode::Create;
+        let linked = must_be_new && fs::hard_link(&staged, path).is_ok();
+        if !linked {
+            if must_be_new && path.exists() {
+                return Err(already_there(target));
+            }
+            fs::rename(staged, path)?;
         }
-        Ok(swap::sync_folder(folder)?)
+        if let Some(folder) = &self.root.local {
+            swap::sync_folder(folder)?;
+        }
+        info!(file = %target, write = self.id, "committed");
+        Ok(())
     }
 }
 
+/// The staged file of this `number`, of the stage `id` in `root`.
 pub(super) fn staged_file(root: &Location, id: &str, number: usize) -> Result<Location> {
     root.join(&format!("{PREFIX}{id}-{number}.staged"))
 }
 
+fn marker(root: &Location, id: &str) -> Result<Location> {
+    root.join(&format!("{PREFIX}{id}.{MARKER_EXTENSION}"))
+}
+
+/// Whether `text` has the form of a stage's id, and so is safe in a file's name.
 pub(super) fn is_id(text: &str) -> bool {
     text.len() == ID_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The id of the stage that a file belongs to, if it belongs to one.
+fn stage_id_of(path: &Path) -> Option<&str> {
+    let id = path.filename()?.strip_prefix(PREFIX)?.get(..ID_LENGTH)?;
+    is_id(id).then_some(id)
 }

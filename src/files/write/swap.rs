@@ -1,170 +1,219 @@
 //! Publishes one partition on a local disk, in one step where the file system allows it.
 //!
-//! The partition's next state is put together from hard links in a spare folder, and the two folders are exchanged.
-//! The spare lies beside the table, out of reach of a glob over it, or inside if that is not possible.
+//! The partition's next state is put together from hard links in a spare folder, and the two
+//! folders are exchanged. The spare lies beside the table, out of reach of a glob over it, or
+//! inside the table if that is not possible.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::{self, File, TryLockError};
+use std::ffi::OsStr;
+use std::fs::{self, DirEntry, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+#[cfg(unix)]
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::commit::{Change, SUCCESS};
 use crate::files::hive::{PARQUET_MAGIC, is_data_name};
 
+/// How often a writer tries again for a folder's lock.
+const LOCK_POLL: Duration = Duration::from_millis(20);
+
 /// Keeps a table's folder from being exchanged under a writer whose staged files are in it.
 ///
-/// An unpartitioned table's folder is itself exchanged, so its writers take turns. All others share the lock.
+/// An unpartitioned table's folder is itself exchanged, so each of its writers must hold the lock
+/// `alone`. All others share it.
 pub(super) async fn lock_folder(folder: &Path, alone: bool) -> io::Result<File> {
     loop {
         fs::create_dir_all(folder)?;
         let file = File::open(folder)?;
-        // A file system that cannot lock folders cannot exchange them either.
-        let busy = matches!(
-            if alone {
-                file.try_lock()
-            } else {
-                file.try_lock_shared()
-            },
-            Err(TryLockError::WouldBlock)
-        );
-        if !busy
-            && fs::metadata(folder)
-                .is_ok_and(|now| file.metadata().is_ok_and(|locked| same_file(&now, &locked)))
-        {
+        let locked = if alone {
+            file.try_lock()
+        } else {
+            file.try_lock_shared()
+        };
+        // Other errors do not matter: a file system that cannot lock folders cannot exchange them.
+        let busy = matches!(locked, Err(TryLockError::WouldBlock));
+        // The folder may have been exchanged between the opening and the lock.
+        if !busy && is_at(&file, folder) {
             return Ok(file);
         }
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        tokio::time::sleep(LOCK_POLL).await;
     }
 }
 
-fn same_file(a: &fs::Metadata, b: &fs::Metadata) -> bool {
-    #[cfg(unix)]
-    return std::os::unix::fs::MetadataExt::ino(a) == std::os::unix::fs::MetadataExt::ino(b);
-    #[cfg(not(unix))]
-    return a.created().ok() == b.created().ok();
+/// Whether `path` leads to the open `file`.
+fn is_at(file: &File, path: &Path) -> bool {
+    match (file.metadata(), fs::metadata(path)) {
+        (Ok(open), Ok(named)) => same_file(&open, &named),
+        _ => false,
+    }
 }
 
-/// Can be repeated after a crash at any point. Gives the lock of the table's new folder, if that was exchanged.
+#[cfg(unix)]
+fn same_file(a: &Metadata, b: &Metadata) -> bool {
+    a.ino() == b.ino()
+}
+
+#[cfg(not(unix))]
+fn same_file(a: &Metadata, b: &Metadata) -> bool {
+    a.created().ok() == b.created().ok()
+}
+
+/// Makes `change` in the table at `root`. It can be repeated after a crash at any point.
+///
+/// Gives the lock of the table's new folder, if it was that folder which was exchanged.
 pub(super) fn publish(root: &Path, spare_name: &str, change: &Change) -> io::Result<Option<File>> {
-    let Some(folder) = change.folder.local.as_deref() else {
+    let Some(folder) = &change.folder.local else {
         return Ok(None);
     };
+    fs::create_dir_all(folder)?;
     // A partition may be a link to a folder elsewhere.
-    let folder = &*fs::create_dir_all(folder).and_then(|()| folder.canonicalize())?;
-    let spares: Vec<_> = root
-        .parent()
-        .into_iter()
-        .chain((folder != root).then_some(root))
-        .map(|parent| parent.join(spare_name))
-        .collect();
-    let arrived = |name: &String| folder.join(name).exists();
+    let folder = folder.canonicalize()?;
+    let is_root = folder == root;
+
+    let mut spares = Vec::new();
+    if let Some(parent) = root.parent() {
+        spares.push(parent.join(spare_name));
+    }
+    if !is_root {
+        spares.push(root.join(spare_name));
+    }
     let mut lock = None;
-    // The exchange would take the working directory from under this process.
-    let in_use =
-        change.shared || std::env::current_dir().is_ok_and(|current| current.starts_with(folder));
-    let one_step_anyway = change.added.len() == 1 && change.removed.is_empty();
-    if !in_use && !one_step_anyway && !change.added.iter().any(|(_, name)| arrived(name)) {
-        for spare in &spares {
-            if let Ok(locked) = exchange(folder, spare, change) {
-                lock = (folder == root).then_some(locked);
-                break;
-            }
-            remove_if_there(fs::remove_dir_all(spare)).ok();
+    if should_exchange(&folder, change) {
+        lock = exchange_with_any(&folder, &spares, change);
+    }
+    move_file_by_file(root, &folder, change)?;
+    for spare in &spares {
+        if spare.exists() {
+            clear_spare(spare, &folder, change)?;
         }
     }
-    // Whatever is left to do: nothing after an exchange, and everything where none is possible.
-    for (staged, name) in change.added.iter().filter(|(_, name)| !arrived(name)) {
-        fs::rename(staged.local.as_deref().unwrap_or(root), folder.join(name))?;
+    Ok(if is_root { lock } else { None })
+}
+
+fn should_exchange(folder: &Path, change: &Change) -> bool {
+    // An exchange would take the working directory from under this process, or another.
+    let works_here = std::env::current_dir().is_ok_and(|current| current.starts_with(folder));
+    let in_use = works_here || change.shared;
+    let one_step_anyway = change.added.len() == 1 && change.removed.is_empty();
+    let mut added = change.added.iter();
+    let begun_earlier = added.any(|file| folder.join(&file.name).exists());
+    !in_use && !one_step_anyway && !begun_earlier
+}
+
+/// Exchanges `folder` through the first of `spares` that works, and gives the new folder's lock.
+fn exchange_with_any(folder: &Path, spares: &[PathBuf], change: &Change) -> Option<File> {
+    for spare in spares {
+        if let Ok(lock) = exchange(folder, spare, change) {
+            return Some(lock);
+        }
+        fs::remove_dir_all(spare).ok();
     }
-    for name in &change.removed {
-        remove_if_there(fs::remove_file(folder.join(name)))?;
+    None
+}
+
+/// Builds the next state of `folder` in `spare`, and exchanges the two. Gives its lock.
+fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<File> {
+    ignore_not_found(fs::remove_dir_all(spare))?;
+    fs::create_dir(spare)?;
+    copy_ownership(folder, spare)?;
+    let removed: HashSet<_> = change.removed.iter().map(OsStr::new).collect();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if !entry.file_type()?.is_dir() && !removed.contains(&*name) {
+            ignore_not_found(fs::hard_link(entry.path(), spare.join(name)))?;
+        }
     }
-    File::options()
-        .create(true)
-        .append(true)
-        .open(folder.join(SUCCESS))?;
-    spares
-        .iter()
-        .filter(|spare| spare.exists())
-        .try_for_each(|spare| clear_spare(spare, folder, change))?;
+    for file in &change.added {
+        let staged = file.staged.local.as_deref().unwrap_or(folder);
+        fs::hard_link(staged, spare.join(&file.name))?;
+    }
+    mark_success(spare)?;
+    let lock = File::open(spare)?;
+    lock.sync_all()?;
+    lock.lock()?;
+    rename(spare, folder, Rename::Exchange)?;
     Ok(lock)
 }
 
-fn exchange(folder: &Path, spare: &Path, change: &Change) -> io::Result<File> {
-    remove_if_there(fs::remove_dir_all(spare))?;
-    fs::create_dir(spare)?;
-    copy_ownership(folder, spare)?;
-    let removed: HashSet<_> = change.removed.iter().map(std::ffi::OsStr::new).collect();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if !entry.file_type()?.is_dir() && !removed.contains(&*entry.file_name()) {
-            remove_if_there(fs::hard_link(entry.path(), spare.join(entry.file_name())))?;
+/// Does whatever is left: nothing after an exchange, and everything where none is possible.
+fn move_file_by_file(root: &Path, folder: &Path, change: &Change) -> io::Result<()> {
+    for file in &change.added {
+        let published = folder.join(&file.name);
+        if !published.exists() {
+            fs::rename(file.staged.local.as_deref().unwrap_or(root), published)?;
         }
     }
-    for (staged, name) in &change.added {
-        fs::hard_link(staged.local.as_deref().unwrap_or(folder), spare.join(name))?;
+    for name in &change.removed {
+        ignore_not_found(fs::remove_file(folder.join(name)))?;
     }
-    File::options()
-        .create(true)
-        .append(true)
-        .open(spare.join(SUCCESS))?;
-    let locked = File::open(spare)?;
-    locked.sync_all().and_then(|()| locked.lock())?;
-    rename(spare, folder, Rename::Exchange).map(|()| locked)
+    mark_success(folder)
 }
 
-/// The spare now holds the partition's old entries. Folders, and files that were made after the links, move back.
+fn mark_success(folder: &Path) -> io::Result<()> {
+    let path = folder.join(SUCCESS);
+    File::options().create(true).append(true).open(path)?;
+    Ok(())
+}
+
+/// Removes the spare, which after an exchange holds the partition's old entries.
+///
+/// Folders, and files that were made after the links, are moved back into the partition first.
 fn clear_spare(spare: &Path, folder: &Path, change: &Change) -> io::Result<()> {
     for entry in fs::read_dir(spare)? {
         let entry = entry?;
-        let (name, metadata, back) = (
-            entry.file_name(),
-            entry.metadata()?,
-            folder.join(entry.file_name()),
-        );
-        let is_parquet = || {
-            let mut start = [0; 4];
-            File::open(entry.path())
-                .and_then(|mut file| file.read_exact(&mut start))
-                .is_ok()
-                && start == PARQUET_MAGIC
-        };
-        let replaced = change.replaces.as_ref().is_some_and(|extension| {
-            !metadata.is_dir()
-                && is_data_name(&name.to_string_lossy(), extension).unwrap_or_else(is_parquet)
-        });
-        if !replaced
-            && !fs::symlink_metadata(&back).is_ok_and(|linked| same_file(&linked, &metadata))
-        {
-            fs::rename(entry.path(), back)?;
+        let metadata = entry.metadata()?;
+        if !metadata.is_dir() && is_replaced(&entry, change) {
+            continue;
+        }
+        let home = folder.join(entry.file_name());
+        let is_linked = fs::symlink_metadata(&home).is_ok_and(|there| same_file(&there, &metadata));
+        if !is_linked {
+            fs::rename(entry.path(), home)?;
         }
     }
     fs::remove_dir_all(spare)
 }
 
-fn remove_if_there(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|cause| {
-        if cause.kind() == ErrorKind::NotFound {
-            Ok(())
-        } else {
-            Err(cause)
-        }
-    })
+/// Whether the change overwrites, and this is a data file. Where its name does not tell, its
+/// first bytes do.
+fn is_replaced(file: &DirEntry, change: &Change) -> bool {
+    let Some(extension) = &change.replaces else {
+        return false;
+    };
+    is_data_name(&file.file_name().to_string_lossy(), extension)
+        .unwrap_or_else(|| starts_like_parquet(&file.path()))
 }
 
+fn starts_like_parquet(path: &Path) -> bool {
+    let mut start = [0; 4];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == PARQUET_MAGIC
+}
+
+fn ignore_not_found(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+/// Gives `to` the permissions of `from`, and as much of its owner and group as is allowed.
 fn copy_ownership(from: &Path, to: &Path) -> io::Result<()> {
     let metadata = fs::metadata(from)?;
+    // Only root may give a folder away, but a member may set its group.
     #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, chown};
-        // Only root may give a folder away, but a member may set its group.
-        chown(to, Some(metadata.uid()), Some(metadata.gid()))
-            .or_else(|_| chown(to, None, Some(metadata.gid())))
-            .ok();
+    if chown(to, Some(metadata.uid()), Some(metadata.gid())).is_err() {
+        chown(to, None, Some(metadata.gid())).ok();
     }
     fs::set_permissions(to, metadata.permissions())
 }
 
+/// Gives a file the name `to`, or fails with `AlreadyExists` if that is taken.
+///
+/// Where the file system has no such rename, a hard link does the same but leaves the old name.
 pub(super) fn rename_if_absent(from: &Path, to: &Path) -> io::Result<()> {
     match rename(from, to, Rename::IfAbsent) {
         Err(cause) if cause.kind() != ErrorKind::AlreadyExists => fs::hard_link(from, to),
@@ -172,6 +221,7 @@ pub(super) fn rename_if_absent(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
+/// The atomic renames that the standard library lacks.
 enum Rename {
     Exchange,
     IfAbsent,
@@ -180,6 +230,7 @@ enum Rename {
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 fn rename(from: &Path, to: &Path, how: Rename) -> io::Result<()> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
+
     let flags = match how {
         Rename::Exchange => RenameFlags::EXCHANGE,
         Rename::IfAbsent => RenameFlags::NOREPLACE,
@@ -195,13 +246,12 @@ fn rename(_: &Path, _: &Path, _: Rename) -> io::Result<()> {
 /// Makes a folder's entries survive a power cut.
 pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) {
-        File::open(folder)?.sync_all()
-    } else {
-        Ok(())
+        File::open(folder)?.sync_all()?;
     }
+    Ok(())
 }
 
-/// Syncs each partition and the folders above it, once.
+/// Syncs each partition and the folders above it up to `root`, each of them once.
 pub(super) fn sync_all<'a>(
     root: &Path,
     partitions: impl Iterator<Item = &'a str>,
@@ -209,7 +259,8 @@ pub(super) fn sync_all<'a>(
     let folders: BTreeSet<_> = partitions
         .flat_map(|partition| Path::new(partition).ancestors())
         .collect();
-    folders
-        .into_iter()
-        .try_for_each(|folder| sync_folder(&root.join(folder)))
+    for folder in folders {
+        sync_folder(&root.join(folder))?;
+    }
+    Ok(())
 }
