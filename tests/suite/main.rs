@@ -25,6 +25,7 @@ mod pushdown;
 mod readers;
 mod replicate;
 mod replicate_faults;
+mod resources;
 mod s3;
 mod topologies;
 mod tutorial;
