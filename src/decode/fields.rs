@@ -1,14 +1,17 @@
 //! Sends each field of a document to the builders that read it.
 
 use super::builder::Builder;
-use super::misfit::{Pass, Stop};
+use super::pass::{Pass, Stop};
 use crate::raw::keys::KeyMap;
 use crate::raw::{Key, Kind, Value};
 
+/// The builders that read one level of a document, by the name of the field that they read.
 #[derive(Default)]
-pub(super) struct Fields(KeyMap<Readers>);
+pub(super) struct FieldRouter(KeyMap<Readers>);
 
-/// Nearly every field has one reader, which is kept inline.
+/// Everything that reads one field.
+///
+/// Nearly every field has one reader. That one is kept inline, and any others behind a pointer.
 #[derive(Default)]
 struct Readers {
     first: Option<Builder>,
@@ -17,88 +20,100 @@ struct Readers {
 
 #[derive(Default)]
 struct OtherReaders {
+    /// The builders after the first that read the whole field.
     builders: Vec<Builder>,
-    /// The dotted paths that go through this field, and the first of them as text.
-    paths: Option<(Fields, String)>,
+    paths: Option<DottedPaths>,
 }
 
-impl Fields {
+/// The builders whose dotted paths go through a field, to something inside it.
+struct DottedPaths {
+    below: FieldRouter,
+    /// The first of those paths, for messages.
+    label: String,
+}
+
+impl FieldRouter {
+    /// Makes `builder` read the value at `path`, which starts at this level.
     pub fn add(&mut self, path: &[String], builder: Builder) {
-        let Some((name, below)) = path.split_first() else {
+        let Some((name, rest_of_path)) = path.split_first() else {
             return;
         };
         let readers = self.0.entry(Key::new(name.as_bytes()));
-        if below.is_empty() && readers.first.is_none() {
+        if rest_of_path.is_empty() && readers.first.is_none() {
             readers.first = Some(builder);
-        } else if below.is_empty() {
-            readers
-                .others
-                .get_or_insert_default()
-                .builders
-                .push(builder);
-        } else {
-            let (fields, _) = readers
-                .others
-                .get_or_insert_default()
-                .paths
-                .get_or_insert_with(|| (Self::default(), builder.label.clone()));
-            fields.add(below, builder);
+            return;
         }
+        let others = readers.others.get_or_insert_default();
+        if rest_of_path.is_empty() {
+            others.builders.push(builder);
+            return;
+        }
+        let paths = others.paths.get_or_insert_with(|| DottedPaths {
+            below: Self::default(),
+            label: builder.label.clone(),
+        });
+        paths.below.add(rest_of_path, builder);
     }
 
+    /// Walks `document`, and puts each field in `row` of the builders that read it.
+    ///
+    /// This is the decoder's inner loop.
     pub fn read(&mut self, row: usize, document: &[u8], pass: &mut Pass) -> Result<(), Stop> {
-        let mut elements = Value::document(document).elements()?;
-        while let Some((key, value, onwards)) = elements.next_in_place()? {
-            let Some(readers) = self.0.get_mut(key) else {
-                pass.unmapped = true;
+        let mut fields = Value::document(document).elements()?;
+        while let Some(field) = fields.next_element()? {
+            let Some(readers) = self.0.get_mut(field.key) else {
+                pass.saw_unmapped = true;
                 continue;
             };
             if let Some(builder) = &mut readers.first {
-                builder.append_in_place(row, value, onwards, pass)?;
+                builder.append_in_place(row, field.value, field.onwards, pass)?;
             }
             if let Some(others) = &mut readers.others {
-                others.read(row, value.kind, value.bytes, pass)?;
+                others.read(row, field.value.kind, field.value.bytes, pass)?;
             }
         }
         Ok(())
     }
 
-    /// The builders at the ends of the paths.
-    pub fn leaves(&mut self) -> Vec<&mut Builder> {
-        let mut leaves = Vec::with_capacity(self.0.len());
+    /// Every builder that was added, whatever the length of its path.
+    pub fn builders(&mut self) -> Vec<&mut Builder> {
+        let mut builders = Vec::with_capacity(self.0.len());
         for readers in self.0.values_mut() {
-            leaves.extend(&mut readers.first);
-            if let Some(others) = &mut readers.others {
-                leaves.extend(&mut others.builders);
-                leaves.extend(
-                    others
-                        .paths
-                        .iter_mut()
-                        .flat_map(|(fields, _)| fields.leaves()),
-                );
+            builders.extend(&mut readers.first);
+            let Some(others) = &mut readers.others else {
+                continue;
+            };
+            builders.extend(&mut others.builders);
+            if let Some(paths) = &mut others.paths {
+                builders.extend(paths.below.builders());
             }
         }
-        leaves
+        builders
     }
 }
 
 impl OtherReaders {
+    /// Gives them a field's value, which comes in two parts so that it travels in registers.
     #[inline(never)]
     fn read(&mut self, row: usize, kind: Kind, bytes: &[u8], pass: &mut Pass) -> Result<(), Stop> {
-        let value = Value { kind, bytes };
         for builder in &mut self.builders {
-            builder.append(row, value, pass)?;
+            builder.append(row, Value { kind, bytes }, pass)?;
         }
-        let Some((fields, path)) = &mut self.paths else {
+        let Some(paths) = &mut self.paths else {
             return Ok(());
         };
-        if value.kind == Kind::EmbeddedDocument {
-            return fields.read(row, bytes, pass);
+        if kind == Kind::EmbeddedDocument {
+            return paths.below.read(row, bytes, pass);
         }
-        pass.unmapped = true;
-        if value.kind == Kind::Array {
+        // The paths cannot go into this value, so they do not read it.
+        pass.saw_unmapped = true;
+        if kind == Kind::Array {
             return pass.misfit(|| {
-                format!("the path {path} goes through an array, which needs a list or STRING column of its own")
+                format!(
+                    "the path {} goes through an array, \
+                     which needs a list or STRING column of its own",
+                    paths.label
+                )
             });
         }
         Ok(())

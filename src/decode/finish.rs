@@ -10,11 +10,23 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
-use super::builder::{Builder, Ends, Values};
+use super::builder::{Builder, Offsets, Values};
 use crate::error::{Result, refuse};
 
+/// Finishes the builders of a batch's columns or a struct's members, in the order of the schema.
+pub(super) fn finish_in_order(
+    mut builders: Vec<&mut Builder>,
+    rows: usize,
+) -> Result<Vec<ArrayRef>> {
+    builders.sort_unstable_by_key(|builder| builder.position);
+    builders
+        .into_iter()
+        .map(|builder| builder.finish(rows))
+        .collect()
+}
+
 impl Builder {
-    /// Takes the values so far as an array of `rows`.
+    /// Takes the values so far as an array of `rows` rows, and leaves the builder empty.
     pub fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
         if self.rows < rows {
             self.pad(rows);
@@ -22,119 +34,134 @@ impl Builder {
         self.rows = 0;
         let nulls = self.take_nulls(rows);
         let data_type = self.field.data_type();
-        let array: ArrayRef = match (&mut self.values, data_type) {
-            (Values::Words { words, .. }, DataType::Boolean) => {
-                let words = take(words);
-                Arc::new(BooleanArray::new(
-                    BooleanBuffer::collect_bool(rows, |row| words[row] != 0),
-                    nulls,
-                ))
-            }
-            (Values::Words { words, .. }, _) => make_array(
-                ArrayData::builder(data_type.clone())
-                    .len(rows)
-                    .add_buffer(narrow(take(words), data_type))
-                    .nulls(nulls)
-                    .build()?,
-            ),
-            (Values::Decimal { numbers, .. }, _) => Arc::new(
-                Decimal128Array::try_new(take(numbers).into(), nulls)?
-                    .with_data_type(data_type.clone()),
-            ),
-            (Values::Text { ends, bytes, .. }, _) => Arc::new(StringArray::try_new(
-                offsets(ends, bytes.len())?,
-                take(bytes).into(),
-                nulls,
-            )?),
-            (Values::Binary { ends, bytes }, _) => Arc::new(BinaryArray::try_new(
-                offsets(ends, bytes.len())?,
-                take(bytes).into(),
-                nulls,
-            )?),
-            (Values::Struct(fields), DataType::Struct(members)) => {
-                let mut builders = fields.leaves();
-                builders.sort_unstable_by_key(|member| member.position);
-                let arrays = builders
-                    .into_iter()
-                    .map(|member| member.finish(rows))
-                    .collect::<Result<_>>()?;
-                Arc::new(StructArray::try_new(members.clone(), arrays, nulls)?)
-            }
-            (Values::List { ends, items }, DataType::List(item)) => Arc::new(ListArray::try_new(
-                item.clone(),
-                offsets(ends, items.rows)?,
-                items.finish(items.rows)?,
-                nulls,
-            )?),
-            (Values::Map { ends, keys, values }, DataType::Map(entries, sorted))
-                if let DataType::Struct(pair) = entries.data_type() =>
-            {
-                let count = keys.rows;
-                let pairs = StructArray::try_new(
-                    pair.clone(),
-                    vec![keys.finish(count)?, values.finish(count)?],
-                    None,
-                )?;
-                Arc::new(MapArray::try_new(
-                    entries.clone(),
-                    offsets(ends, count)?,
-                    pairs,
-                    nulls,
-                    *sorted,
-                )?)
-            }
-            _ => refuse!("BSON cannot be read into the type {data_type}"),
-        };
-        Ok(if array.data_type() == data_type {
-            array
-        } else {
-            cast(&array, data_type)?
-        })
+        let array = self.values.take_array(data_type, rows, nulls)?;
+        if array.data_type() == data_type {
+            return Ok(array);
+        }
+        // Text and bytes are collected in one layout, and the column may have another.
+        Ok(cast(&array, data_type)?)
     }
 
+    /// Turns the gaps into Arrow's validity bits. `None` if no row is NULL.
     fn take_nulls(&mut self, rows: usize) -> Option<NullBuffer> {
         if self.gaps.is_empty() {
             return None;
         }
         let mut valid = vec![u8::MAX; rows.div_ceil(8)];
         for gap in self.gaps.drain(..) {
-            gap.for_each(|row| valid[row / 8] &= !(1 << (row % 8)));
+            for row in gap {
+                valid[row / 8] &= !(1 << (row % 8));
+            }
         }
         Some(NullBuffer::new(BooleanBuffer::new(valid.into(), 0, rows)))
     }
 }
 
-/// Leaves room for a batch a little larger than this one, so that the next one seldom has to grow.
+impl Values {
+    /// Moves the vectors into an array. It has `data_type`, or is the plain `Utf8` or `Binary`.
+    fn take_array(
+        &mut self,
+        data_type: &DataType,
+        rows: usize,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef> {
+        Ok(match (self, data_type) {
+            (Self::Words { words, .. }, _) => array_of_words(take(words), data_type, rows, nulls)?,
+            (Self::Decimal { numbers, .. }, _) => {
+                let array = Decimal128Array::try_new(take(numbers).into(), nulls)?;
+                Arc::new(array.with_data_type(data_type.clone()))
+            }
+            (Self::Text { offsets, bytes, .. }, _) => {
+                let offsets = offsets.take_buffer(bytes.len())?;
+                Arc::new(StringArray::try_new(offsets, take(bytes).into(), nulls)?)
+            }
+            (Self::Binary { offsets, bytes }, _) => {
+                let offsets = offsets.take_buffer(bytes.len())?;
+                Arc::new(BinaryArray::try_new(offsets, take(bytes).into(), nulls)?)
+            }
+            (Self::Struct(router), DataType::Struct(members)) => {
+                let arrays = finish_in_order(router.builders(), rows)?;
+                Arc::new(StructArray::try_new(members.clone(), arrays, nulls)?)
+            }
+            (Self::List { offsets, items }, DataType::List(item)) => {
+                let offsets = offsets.take_buffer(items.rows)?;
+                let items = items.finish(items.rows)?;
+                Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls)?)
+            }
+            (
+                Self::Map {
+                    offsets,
+                    keys,
+                    values,
+                },
+                DataType::Map(entries, sorted),
+            ) if let DataType::Struct(key_and_value) = entries.data_type() => {
+                let count = keys.rows;
+                let arrays = vec![keys.finish(count)?, values.finish(count)?];
+                let pairs = StructArray::try_new(key_and_value.clone(), arrays, None)?;
+                let offsets = offsets.take_buffer(count)?;
+                let map = MapArray::try_new(entries.clone(), offsets, pairs, nulls, *sorted)?;
+                Arc::new(map)
+            }
+            _ => refuse!("BSON cannot be read into the type {data_type}"),
+        })
+    }
+}
+
+impl Offsets {
+    /// Takes the offsets so far. `total` is the true end of the last row, to check for overflow.
+    fn take_buffer(&mut self, total: usize) -> Result<OffsetBuffer<i32>> {
+        if i32::try_from(total).is_err() {
+            refuse!(
+                "one batch of a column passes 2 GiB",
+                advice = "lower datafusion.execution.batch_size"
+            );
+        }
+        let taken = take(&mut self.0);
+        self.0.push(0);
+        Ok(OffsetBuffer::new(taken.into()))
+    }
+}
+
+/// Takes the content of `values`, with little spare capacity.
+///
+/// It leaves room for a batch a little larger than this one, so that the next seldom has to grow.
 fn take<T>(values: &mut Vec<T>) -> Vec<T> {
-    let mut taken = std::mem::replace(values, Vec::with_capacity(values.len() + values.len() / 16));
+    let next = Vec::with_capacity(values.len() + values.len() / 16);
+    let mut taken = std::mem::replace(values, next);
     if taken.capacity() > taken.len() + taken.len() / 4 {
         taken.shrink_to_fit();
     }
     taken
 }
 
-fn offsets(ends: &mut Ends, total: usize) -> Result<OffsetBuffer<i32>> {
-    if i32::try_from(total).is_err() {
-        refuse!("one batch of a column passes 2 GiB; lower datafusion.execution.batch_size");
+/// Makes an array of a boolean or primitive type from its values as 64-bit words.
+fn array_of_words(
+    words: Vec<i64>,
+    data_type: &DataType,
+    rows: usize,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    if *data_type == DataType::Boolean {
+        let bits = BooleanBuffer::collect_bool(rows, |row| words[row] != 0);
+        return Ok(Arc::new(BooleanArray::new(bits, nulls)));
     }
-    let taken = take(&mut ends.0);
-    ends.0.push(0);
-    Ok(OffsetBuffer::new(taken.into()))
+    let data = ArrayData::builder(data_type.clone())
+        .len(rows)
+        .add_buffer(narrow(words, data_type))
+        .nulls(nulls)
+        .build()?;
+    Ok(make_array(data))
 }
 
-/// Every NaN becomes the positive one, which DataFusion sorts above all numbers. One with its sign bit set would sort below.
+/// Cuts each word to the width of `data_type`. The values were checked when they were appended.
 fn narrow(mut words: Vec<i64>, data_type: &DataType) -> Buffer {
-    let float = |word: i64| {
-        Some(f64::from_bits(word as u64))
-            .filter(|double| !double.is_nan())
-            .unwrap_or(f64::NAN)
-    };
     match (data_type, data_type.primitive_width()) {
-        (DataType::Float32, _) => words.iter().map(|word| float(*word) as f32).collect(),
+        (DataType::Float32, _) => words.iter().map(|word| to_double(*word) as f32).collect(),
         (DataType::Float64, _) => {
-            words
-                .iter_mut()
-                .for_each(|word| *word = float(*word).to_bits() as i64);
+            for word in &mut words {
+                *word = to_double(*word).to_bits() as i64;
+            }
             words.into()
         }
         (_, Some(1)) => words.iter().map(|word| *word as i8).collect(),
@@ -142,4 +169,13 @@ fn narrow(mut words: Vec<i64>, data_type: &DataType) -> Buffer {
         (_, Some(4)) => words.iter().map(|word| *word as i32).collect(),
         _ => words.into(),
     }
+}
+
+/// The double that has these bits, with every NaN made the positive one.
+///
+/// DataFusion sorts that NaN above all numbers. One with its sign bit set would sort below them.
+#[inline]
+fn to_double(word: i64) -> f64 {
+    let double = f64::from_bits(word as u64);
+    if double.is_nan() { f64::NAN } else { double }
 }

@@ -1,15 +1,21 @@
-//! Converts one value of a kind that its column takes. `None` is a misfit.
+//! Converts one value to what its column stores.
+//!
+//! The caller has checked that the column takes the value's BSON type. `None` means that this
+//! particular value does not fit.
 
 use arrow::datatypes::{DataType, TimeUnit};
 
 use crate::raw::decimal::{Decimal, POWERS_OF_TEN};
 use crate::raw::json::{JsonStyle, Unwritable, write_text};
-use crate::raw::time::{DAY, Zone};
-use crate::raw::{Kind, Malformed, Value, is_utf8};
+use crate::raw::time::{DAY, NANOS_PER_MILLI, NANOS_PER_SECOND, Zone, nanoseconds_in};
+use crate::raw::{Kind, Malformed, Value, is_utf8, subtype};
 use crate::schema::Kinds;
 
-/// The kinds whose every value fits, with its bits as they are.
-pub(super) fn verbatim(data_type: &DataType) -> Kinds {
+/// A double holds every integer up to this size exactly.
+const MAX_EXACT_INTEGER: u64 = 1 << 53;
+
+/// The BSON types of which every value fits `data_type`, with its bits as they are.
+pub(super) fn verbatim_kinds(data_type: &DataType) -> Kinds {
     match data_type {
         DataType::Int32 => Kinds::of(&[Kind::Int32]),
         DataType::Int64 => Kinds::INTEGERS,
@@ -29,14 +35,8 @@ pub(super) fn word(
 ) -> Result<Option<i64>, Malformed> {
     Ok(match data_type {
         DataType::Boolean => Some(value.boolean()?.into()),
-        DataType::Float64
-            if inferred
-                && value
-                    .as_i64()
-                    .is_some_and(|integer| integer.unsigned_abs() > 1 << 53) =>
-        {
-            None
-        }
+        // Only a column that the user declared as DOUBLE may round an integer.
+        DataType::Float64 if inferred && is_integer_beyond_doubles(value) => None,
         DataType::Float64 => double(value).map(|double| double.to_bits() as i64),
         DataType::Float32 => float(value).map(|float| f64::from(float).to_bits() as i64),
         DataType::Timestamp(unit, _) => timestamp(value, *unit, zone),
@@ -52,36 +52,49 @@ pub(super) fn word(
     })
 }
 
+#[inline(always)]
+fn is_integer_beyond_doubles(value: Value<'_>) -> bool {
+    value
+        .as_i64()
+        .is_some_and(|integer| integer.unsigned_abs() > MAX_EXACT_INTEGER)
+}
+
+/// The low 64 bits of a whole number that is in the range of `T`.
 fn integer<T: TryFrom<i128>>(value: Value<'_>) -> Option<i64> {
     let whole = match value.kind {
-        Kind::Double => Some(value.f64()).filter(|double| double.fract() == 0.0)? as i128,
+        Kind::Double if value.f64().fract() == 0.0 => value.f64() as i128,
+        Kind::Double => return None,
         _ => exact_number(value)?.exact(0)?,
     };
     T::try_from(whole).is_ok().then_some(whole as i64)
 }
 
+/// The decimal digits of a finite number, or of text that is one.
 #[inline(always)]
 fn exact_number(value: Value<'_>) -> Option<Decimal> {
     match value.kind {
         Kind::Decimal128 => value.decimal().ok(),
         Kind::Double => Decimal::from_f64(value.f64()),
         Kind::String | Kind::Symbol => Decimal::parse(value.string()),
-        _ => value
-            .as_i64()
-            .map(|integer| Decimal::new(integer.into(), 0)),
+        _ => Some(Decimal::new(value.as_i64()?.into(), 0)),
     }
 }
 
+/// The value as the unscaled integer of a DECIMAL column.
+///
+/// Only a double may be rounded, and only for a column that the user declared.
 #[inline(always)]
 pub(super) fn decimal(value: Value<'_>, precision: u8, scale: i8, inferred: bool) -> Option<i128> {
     let (unscaled, exact) = exact_number(value)?.rescale(scale)?;
     let may_round = value.kind == Kind::Double && !inferred;
-    ((exact || may_round)
-        && unscaled.unsigned_abs() < *POWERS_OF_TEN.get(usize::from(precision))?)
-    .then_some(unscaled)
+    if !exact && !may_round {
+        return None;
+    }
+    let limit = *POWERS_OF_TEN.get(usize::from(precision))?;
+    (unscaled.unsigned_abs() < limit).then_some(unscaled)
 }
 
-/// A finite number that is too large for a double is a misfit, not infinity.
+/// The nearest double. A finite number that is too large for one is a misfit, not infinity.
 fn double(value: Value<'_>) -> Option<f64> {
     let nearest = match value.kind {
         Kind::Double => return Some(value.f64()),
@@ -98,7 +111,10 @@ fn double(value: Value<'_>) -> Option<f64> {
     nearest.is_finite().then_some(nearest)
 }
 
-/// Rounds once, from the value itself: by way of a double it could land on the wrong side of a tie.
+/// The nearest 32-bit float. A finite number that is too large for one is a misfit.
+///
+/// It is rounded once, from the value itself. By way of a double it could land on the wrong side
+/// of a tie.
 fn float(value: Value<'_>) -> Option<f32> {
     let double = double(value)?;
     let nearest = match value.kind {
@@ -110,50 +126,78 @@ fn float(value: Value<'_>) -> Option<f32> {
     (nearest.is_finite() == double.is_finite()).then_some(nearest)
 }
 
+/// Nanoseconds since 1970 of a date, a BSON timestamp or ISO 8601 text.
 fn nanoseconds(value: Value<'_>, zone: &Zone) -> Option<i128> {
     match value.kind {
-        Kind::DateTime => Some(i128::from(value.i64()) * 1_000_000),
-        Kind::Timestamp => Some(i128::from(value.timestamp().0) * 1_000_000_000),
+        Kind::DateTime => Some(i128::from(value.i64()) * NANOS_PER_MILLI),
+        Kind::Timestamp => {
+            let (seconds, _counter) = value.timestamp();
+            Some(i128::from(seconds) * NANOS_PER_SECOND)
+        }
         _ => zone.parse(value.as_str()?),
     }
 }
 
+/// The time as a count of `unit`. A finer time is a misfit, and is not cut.
 fn timestamp(value: Value<'_>, unit: TimeUnit, zone: &Zone) -> Option<i64> {
-    let (nanoseconds, per_unit) = (
-        nanoseconds(value, zone)?,
-        crate::raw::time::nanoseconds_in(unit),
-    );
-    i64::try_from(nanoseconds / per_unit)
-        .ok()
-        .filter(|_| nanoseconds % per_unit == 0)
+    let nanoseconds = nanoseconds(value, zone)?;
+    let per_unit = nanoseconds_in(unit);
+    if nanoseconds % per_unit != 0 {
+        return None;
+    }
+    i64::try_from(nanoseconds / per_unit).ok()
 }
 
+/// The day in `zone` on which the time falls, counted from 1970.
 fn date(value: Value<'_>, zone: &Zone) -> Option<i32> {
     let wall_clock = match value.kind {
         Kind::DateTime => zone.wall_clock(value.i64())?,
         // A day without a time is that day, even in a zone that skips its midnight.
-        Kind::String if value.string().len() == 10 => {
-            (nanoseconds(value, Zone::utc())? / 1_000_000) as i64
+        Kind::String if value.string().len() == "2023-02-03".len() => {
+            (nanoseconds(value, Zone::utc())? / NANOS_PER_MILLI) as i64
         }
-        _ => zone.wall_clock(nanoseconds(value, zone)?.div_euclid(1_000_000) as i64)?,
+        _ => {
+            let instant = nanoseconds(value, zone)?.div_euclid(NANOS_PER_MILLI);
+            zone.wall_clock(instant as i64)?
+        }
     };
     wall_clock.div_euclid(DAY).try_into().ok()
 }
 
-/// Appends `text`, with which `onwards` starts, if it is UTF-8.
+/// The content of binary data, or the bytes of an ObjectId.
 ///
-/// Most strings are short and ASCII. Those are tested and copied as one wide word, with no branch on their length.
+/// An inferred column takes only plain bytes, since it would lose any other subtype.
+#[inline(always)]
+pub(super) fn binary(value: Value<'_>, inferred: bool) -> Result<Option<&[u8]>, Malformed> {
+    if value.kind != Kind::Binary {
+        return Ok(Some(value.bytes));
+    }
+    let (stated_subtype, content) = value.binary()?;
+    if inferred && stated_subtype != subtype::GENERIC {
+        return Ok(None);
+    }
+    Ok(Some(content))
+}
+
+/// For each length up to 16, a mask with the top bit of that many bytes set.
+const HIGH_BITS: [u128; 17] = {
+    let mut masks = [0; 17];
+    let mut length = 1;
+    while length < masks.len() {
+        masks[length] = masks[length - 1] << 8 | 0x80;
+        length += 1;
+    }
+    masks
+};
+
+/// Appends `text` if it is UTF-8, and returns whether it is. `onwards` starts with `text`.
+///
+/// Most strings are short and ASCII. Those are tested and copied as one word of 16 bytes, with no
+/// branch on their length, and the surplus is cut off again.
 #[inline(always)]
 pub(super) fn push_text(text: &[u8], onwards: &[u8], out: &mut Vec<u8>) -> bool {
-    const HIGH_BITS: [u128; 17] = {
-        let (mut masks, mut length) = ([0; 17], 1);
-        while length < masks.len() {
-            masks[length] = masks[length - 1] << 8 | 0x80;
-            length += 1;
-        }
-        masks
-    };
-    if let (Some(word), Some(high_bits)) = (onwards.first_chunk::<16>(), HIGH_BITS.get(text.len()))
+    if let Some(word) = onwards.first_chunk::<16>()
+        && let Some(high_bits) = HIGH_BITS.get(text.len())
         && u128::from_le_bytes(*word) & high_bits == 0
     {
         let end = out.len() + text.len();
@@ -161,17 +205,22 @@ pub(super) fn push_text(text: &[u8], onwards: &[u8], out: &mut Vec<u8>) -> bool 
         out.truncate(end);
         return true;
     }
-    is_utf8(text).then(|| out.extend_from_slice(text)).is_some()
+    if !is_utf8(text) {
+        return false;
+    }
+    out.extend_from_slice(text);
+    true
 }
 
-/// A null item is empty text.
+/// Appends the text of each item of `array`, with `splitter` between them. A null item is empty.
 pub(super) fn write_joined(
     array: Value<'_>,
     splitter: &str,
     style: JsonStyle,
     out: &mut Vec<u8>,
 ) -> Result<(), Unwritable> {
-    let (mut items, mut separator) = (array.elements()?, "");
+    let mut items = array.elements()?;
+    let mut separator = "";
     while let Some((_, item)) = items.next()? {
         out.extend_from_slice(separator.as_bytes());
         separator = splitter;

@@ -1,9 +1,21 @@
 //! Exact decimal numbers: Decimal128, numeric text and the shortest form of a double.
 
 use std::io::Write;
+use std::str::FromStr;
 
+/// What Decimal128 adds to an exponent, so that it can be stored without a sign.
 const EXPONENT_BIAS: i32 = 6176;
 
+/// The largest stored exponent of a Decimal128.
+const MAX_BIASED_EXPONENT: u128 = 12287;
+
+/// How many of the low bits of a Decimal128 hold its coefficient.
+const COEFFICIENT_BITS: u32 = 113;
+
+/// The coefficient of a Decimal128 has at most 34 digits, so it is less than this.
+const COEFFICIENT_LIMIT: u128 = POWERS_OF_TEN[34];
+
+/// Every power of ten that fits in 128 bits, by its exponent.
 pub(crate) const POWERS_OF_TEN: [u128; 39] = {
     let mut powers = [1; 39];
     let mut n = 1;
@@ -14,7 +26,9 @@ pub(crate) const POWERS_OF_TEN: [u128; 39] = {
     powers
 };
 
-/// `coefficient × 10^exponent`.
+/// A finite number, `coefficient × 10^exponent`.
+///
+/// Trailing zeros are kept, so 1.5 and 1.50 do not compare as equal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Decimal {
     pub negative: bool,
@@ -23,6 +37,7 @@ pub(crate) struct Decimal {
 }
 
 impl Decimal {
+    /// The number that an Arrow decimal of this `scale` stores as `unscaled`.
     pub fn new(unscaled: i128, scale: i8) -> Self {
         Self {
             negative: unscaled < 0,
@@ -35,18 +50,23 @@ impl Decimal {
     #[inline]
     pub fn from_bits(bits: u128) -> Result<Self, f64> {
         let negative = bits >> 127 == 1;
+        // The five bits after the sign say how the rest is laid out. The standard reads a
+        // coefficient of more than 34 digits as zero.
         let (exponent, coefficient) = match (bits >> 122) & 0b11111 {
             0b11111 => return Err(f64::NAN),
             0b11110 if negative => return Err(f64::NEG_INFINITY),
             0b11110 => return Err(f64::INFINITY),
-            // The standard reads a coefficient of more than 34 digits as zero, and this form always has one.
-            0b11000.. => (bits >> 111, 0),
-            _ => (
-                bits >> 113,
-                Some(bits & ((1 << 113) - 1))
-                    .filter(|c| *c < POWERS_OF_TEN[34])
-                    .unwrap_or(0),
-            ),
+            // In this layout the coefficient always has more than 34 digits.
+            0b11000.. => (bits >> (COEFFICIENT_BITS - 2), 0),
+            _ => {
+                let stored = bits & ((1 << COEFFICIENT_BITS) - 1);
+                let coefficient = if stored < COEFFICIENT_LIMIT {
+                    stored
+                } else {
+                    0
+                };
+                (bits >> COEFFICIENT_BITS, coefficient)
+            }
         };
         Ok(Self {
             negative,
@@ -55,58 +75,59 @@ impl Decimal {
         })
     }
 
-    /// `None` if decimal128 cannot hold it as it is.
+    /// The number as decimal128, or `None` if its coefficient or exponent is out of range.
     pub fn to_bits(self) -> Option<u128> {
-        let exponent = u128::try_from(self.exponent + EXPONENT_BIAS)
-            .ok()
-            .filter(|biased| *biased <= 12287)?;
-        (self.coefficient < POWERS_OF_TEN[34])
-            .then_some(u128::from(self.negative) << 127 | exponent << 113 | self.coefficient)
+        let exponent = u128::try_from(self.exponent + EXPONENT_BIAS).ok()?;
+        if exponent > MAX_BIASED_EXPONENT || self.coefficient >= COEFFICIENT_LIMIT {
+            return None;
+        }
+        Some(u128::from(self.negative) << 127 | exponent << COEFFICIENT_BITS | self.coefficient)
     }
 
-    /// Reads `-12.5e3` and the like, with at most 38 significant digits.
+    /// Reads text such as `-12.5e3`, with at most 38 significant digits.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let (negative, text) = match text {
+        let (negative, unsigned) = match text {
             [b'-', rest @ ..] => (true, rest),
             [b'+', rest @ ..] => (false, rest),
             _ => (false, text),
         };
-        let (mut coefficient, mut exponent, mut digits, mut past_point) =
-            (0_u128, 0_i32, false, false);
-        for (at, byte) in text.iter().enumerate() {
+        let mut coefficient = 0_u128;
+        let mut exponent = 0_i32;
+        let mut has_digits = false;
+        let mut past_point = false;
+        for (at, byte) in unsigned.iter().enumerate() {
             match byte {
                 b'0'..=b'9' => {
                     if coefficient < POWERS_OF_TEN[37] {
                         coefficient = coefficient * 10 + u128::from(byte - b'0');
                     } else if *byte == b'0' {
+                        // The coefficient is full, but the exponent can stand for a zero.
                         exponent += 1;
                     } else {
                         return None;
                     }
                     exponent -= i32::from(past_point);
-                    digits = true;
+                    has_digits = true;
                 }
                 b'.' if !past_point => past_point = true,
                 b'e' | b'E' => {
-                    exponent += i32::from(
-                        std::str::from_utf8(&text[at + 1..])
-                            .ok()?
-                            .parse::<i16>()
-                            .ok()?,
-                    );
+                    let stated: i16 = str::from_utf8(&unsigned[at + 1..]).ok()?.parse().ok()?;
+                    exponent += i32::from(stated);
                     break;
                 }
                 _ => return None,
             }
         }
-        digits.then_some(Self {
+        has_digits.then_some(Self {
             negative,
             coefficient,
             exponent,
         })
     }
 
-    /// The fewest digits that read back as `double`, which are the digits that its writer typed.
+    /// The fewest digits that read back as `double`. `None` for NaN and the infinities.
+    ///
+    /// These are the digits that its writer typed: 0.1, and not 0.1000000000000000055.
     pub fn from_f64(double: f64) -> Option<Self> {
         Self::parse(ryu::Buffer::new().format(double).as_bytes())
     }
@@ -115,63 +136,60 @@ impl Decimal {
     pub fn to_f64(self) -> f64 {
         // Both operands are exact doubles here, so the one division rounds correctly.
         if self.coefficient < 1 << 53 && (-22..=0).contains(&self.exponent) {
-            let size =
-                self.coefficient as u64 as f64 / POWERS_OF_TEN[-self.exponent as usize] as f64;
-            return if self.negative { -size } else { size };
+            let divisor = POWERS_OF_TEN[-self.exponent as usize] as f64;
+            let magnitude = self.coefficient as u64 as f64 / divisor;
+            return if self.negative { -magnitude } else { magnitude };
         }
         self.parse_as().unwrap_or(f64::NAN)
     }
 
-    /// Goes through the standard library's correctly rounded float parser.
-    pub fn parse_as<F: std::str::FromStr>(self) -> Option<F> {
-        let mut buffer = [0; 64];
+    /// The nearest float of type `F`, found by the standard library's correctly rounding parser.
+    pub fn parse_as<F: FromStr>(self) -> Option<F> {
+        const CAPACITY: usize = 64;
+        let mut buffer = [0; CAPACITY];
         let mut free = &mut buffer[..];
-        write!(
-            free,
-            "{}{}e{}",
-            if self.negative { "-" } else { "" },
-            self.coefficient,
-            self.exponent
-        )
-        .ok()?;
-        let used = 64 - free.len();
-        std::str::from_utf8(&buffer[..used]).ok()?.parse().ok()
+        let sign = if self.negative { "-" } else { "" };
+        write!(free, "{sign}{}e{}", self.coefficient, self.exponent).ok()?;
+        let used = CAPACITY - free.len();
+        str::from_utf8(&buffer[..used]).ok()?.parse().ok()
     }
 
-    /// The number times `10^scale`, if that is whole.
+    /// The number times `10^scale`, if that is whole and fits.
     #[inline]
     pub fn exact(self, scale: i8) -> Option<i128> {
-        self.rescale(scale)
-            .filter(|(_, exact)| *exact)
-            .map(|(unscaled, _)| unscaled)
+        let (unscaled, exact) = self.rescale(scale)?;
+        exact.then_some(unscaled)
     }
 
-    /// The number times `10^scale`, with halves rounded away from zero, and whether nothing was lost.
+    /// The number times `10^scale`, and whether that is exact. `None` if it does not fit.
+    ///
+    /// Halves are rounded away from zero.
     #[inline]
     pub fn rescale(self, scale: i8) -> Option<(i128, bool)> {
         let shift = self.exponent + i32::from(scale);
-        let (size, exact) = match POWERS_OF_TEN.get(shift.unsigned_abs() as usize) {
+        let (magnitude, exact) = match POWERS_OF_TEN.get(shift.unsigned_abs() as usize) {
             _ if shift == 0 || self.coefficient == 0 => (self.coefficient, true),
             Some(power) if shift > 0 => (self.coefficient.checked_mul(*power)?, true),
             Some(power) => {
                 let remainder = self.coefficient % power;
-                (
-                    self.coefficient / power + u128::from(remainder >= power / 2),
-                    remainder == 0,
-                )
+                let rounded = self.coefficient / power + u128::from(remainder >= power / 2);
+                (rounded, remainder == 0)
             }
             None if shift > 0 => return None,
+            // Every digit is shifted out.
             None => (0, false),
         };
-        let size = i128::try_from(size).ok()?;
-        Some((if self.negative { -size } else { size }, exact))
+        let magnitude = i128::try_from(magnitude).ok()?;
+        let unscaled = if self.negative { -magnitude } else { magnitude };
+        Some((unscaled, exact))
     }
 
-    /// How many digits stand before the point.
+    /// How many digits stand before the point. A lone zero does not count.
     pub fn whole_digits(self) -> u32 {
-        self.coefficient
-            .checked_ilog10()
-            .map_or(0, |log| (log as i32 + 1 + self.exponent).max(0) as u32)
+        match self.coefficient.checked_ilog10() {
+            Some(log) => (log as i32 + 1 + self.exponent).max(0) as u32,
+            None => 0,
+        }
     }
 
     /// How many digits stand after the point, trailing zeros included.
@@ -179,7 +197,7 @@ impl Decimal {
         (-self.exponent).max(0) as u32
     }
 
-    /// Writes the string form that the BSON specification defines.
+    /// Appends the string form that the BSON specification defines.
     pub fn write(self, out: &mut Vec<u8>) {
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(self.coefficient).as_bytes();
@@ -187,24 +205,30 @@ impl Decimal {
         if self.negative {
             out.push(b'-');
         }
-        let scientific = self.exponent > 0 || before_point < -5;
-        let (whole, fraction) = digits.split_at(if scientific {
-            1
+        if self.exponent > 0 || before_point < -5 {
+            write_scientific(digits, before_point - 1, out);
         } else {
-            before_point.max(0) as usize
-        });
-        out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
-        if !fraction.is_empty() {
-            out.push(b'.');
-            if !scientific {
-                out.resize(out.len() + (-before_point).max(0) as usize, b'0');
-            }
-            out.extend_from_slice(fraction);
+            write_positional(digits, before_point, out);
         }
-        if scientific {
-            out.extend_from_slice(if before_point > 0 { b"E+" } else { b"E" });
-            out.extend_from_slice(itoa::Buffer::new().format(before_point - 1).as_bytes());
-        }
+    }
+}
+
+/// Appends a form such as `1.25E+3`, where `exponent` is that of the first digit.
+fn write_scientific(digits: &[u8], exponent: i32, out: &mut Vec<u8>) {
+    write_positional(digits, 1, out);
+    out.extend_from_slice(if exponent >= 0 { b"E+" } else { b"E" });
+    out.extend_from_slice(itoa::Buffer::new().format(exponent).as_bytes());
+}
+
+/// Appends a form such as `12.5`. A negative `before_point` counts the zeros after the point.
+fn write_positional(digits: &[u8], before_point: i32, out: &mut Vec<u8>) {
+    let (whole, fraction) = digits.split_at(before_point.max(0) as usize);
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if !fraction.is_empty() {
+        let leading_zeros = (-before_point).max(0) as usize;
+        out.push(b'.');
+        out.resize(out.len() + leading_zeros, b'0');
+        out.extend_from_slice(fraction);
     }
 }
 
@@ -223,7 +247,8 @@ mod tests {
             };
             let coefficient = random.u128(..POWERS_OF_TEN[34]) / POWERS_OF_TEN[random.usize(..35)];
             let bits = u128::from(random.bool()) << 127 | exponent << 113 | coefficient;
-            let (decimal, mut text) = (Decimal::from_bits(bits).unwrap(), Vec::new());
+            let decimal = Decimal::from_bits(bits).unwrap();
+            let mut text = Vec::new();
             decimal.write(&mut text);
             let expected = bson::Decimal128::from_bytes(bits.to_le_bytes()).to_string();
             assert_eq!(String::from_utf8_lossy(&text), expected);
@@ -243,5 +268,53 @@ mod tests {
         for bad in ["1e39", "", ".", "1e", "e5", " 1", "0x1", "1.2.3"] {
             assert_eq!(rescale(bad, 0), None, "{bad}");
         }
+    }
+
+    #[test]
+    fn text_keeps_its_digits() {
+        // The text, its written form, and its digits before and after the point.
+        for (text, written, whole_digits, scale) in [
+            ("+012.50", "12.50", 2, 2),
+            ("-0", "-0", 0, 0),
+            (".5", "0.5", 0, 1),
+            ("0.000001", "0.000001", 0, 6),
+            ("0.0000001", "1E-7", 0, 7),
+            ("125e1", "1.25E+3", 4, 0),
+        ] {
+            let decimal = Decimal::parse(text.as_bytes()).unwrap();
+            let mut out = Vec::new();
+            decimal.write(&mut out);
+            assert_eq!(String::from_utf8_lossy(&out), written);
+            assert_eq!(decimal.whole_digits(), whole_digits, "{text}");
+            assert_eq!(decimal.scale(), scale, "{text}");
+        }
+    }
+
+    #[test]
+    fn text_holds_38_digits_and_decimal128_holds_34() {
+        let nines = |count| Decimal::parse("9".repeat(count).as_bytes());
+        assert_eq!(nines(39), None);
+        assert_eq!(nines(38).unwrap().exact(0), Some(10_i128.pow(38) - 1));
+        assert_eq!(nines(35).unwrap().to_bits(), None);
+        assert!(nines(34).unwrap().to_bits().is_some());
+        assert_eq!(Decimal::parse(b"1e6112").unwrap().to_bits(), None);
+    }
+
+    #[test]
+    fn special_bits_are_not_numbers_and_an_oversized_coefficient_is_zero() {
+        assert!(Decimal::from_bits(0x7C << 120).unwrap_err().is_nan());
+        assert_eq!(Decimal::from_bits(0x78 << 120), Err(f64::INFINITY));
+        assert_eq!(Decimal::from_bits(0xF8 << 120), Err(f64::NEG_INFINITY));
+        for bits in [COEFFICIENT_LIMIT, 0x60 << 120 | 1] {
+            assert_eq!(Decimal::from_bits(bits).unwrap().coefficient, 0);
+        }
+    }
+
+    #[test]
+    fn a_double_gives_its_shortest_digits() {
+        assert_eq!(Decimal::from_f64(0.1), Some(Decimal::new(1, 1)));
+        assert_eq!(Decimal::from_f64(-19.99), Some(Decimal::new(-1999, 2)));
+        assert_eq!(Decimal::from_f64(f64::NAN), None);
+        assert_eq!(Decimal::from_f64(f64::INFINITY), None);
     }
 }
