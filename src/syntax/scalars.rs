@@ -1,13 +1,20 @@
-//! Strings, keys, numbers, regular expressions and words.
+//! The parser's reading of strings, keys, numbers, regular expressions and words.
+//!
+//! Each method starts at the first byte of its token, and appends what it reads to `out`.
 
-use super::params::Context;
-use super::{Parser, Step, extended};
+use super::fault::{Found, Problem, Step, SyntaxError};
+use super::{Parser, StringRole, extended};
 use crate::raw::decimal::{Decimal, POWERS_OF_TEN};
 use crate::raw::{Kind, Value, write};
 
+/// No printer of doubles writes more significant digits than this.
+const MAX_DOUBLE_DIGITS: usize = 17;
+
 impl<'a> Parser<'a> {
+    /// Reads a string in single or double quotes.
     pub(super) fn string(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
-        let (at, start) = (self.at, write::open(out));
+        let at = self.at;
+        let start = write::open(out);
         self.quoted(out)?;
         if self.params.is_some() {
             return self.bind_string(at, out, start);
@@ -15,197 +22,210 @@ impl<'a> Parser<'a> {
         Ok(write::close_string(out, start))
     }
 
+    /// Reads a key, with or without quotes. It appends no closing zero.
     pub(super) fn key(&mut self, out: &mut Vec<u8>) -> Step<()> {
-        let (at, start) = (self.at, out.len());
-        match self.peek()? {
-            Some(b'"' | b'\'') => self.quoted(out)?,
-            _ => match self.take(|c| c.is_alphanumeric() || matches!(c, '_' | '$' | '.')) {
-                "" => return self.expected("a key or }"),
-                name => out.extend_from_slice(name.as_bytes()),
-            },
+        let at = self.at;
+        let start = out.len();
+        if matches!(self.peek()?, Some(b'"' | b'\'')) {
+            self.quoted(out)?;
+        } else {
+            let name = self.take_while(|c| c.is_alphanumeric() || matches!(c, '_' | '$' | '.'));
+            if name.is_empty() {
+                return Err(self.expected("a key or }"));
+            }
+            out.extend_from_slice(name.as_bytes());
         }
-        if self.params.is_some() && self.bind(at, out, start, Context::Data)? {
-            return self.fault(
-                at,
-                "a parameter cannot be an operator: its value starts with $",
-            );
+        if self.params.is_some() && self.bind(at, out, start, StringRole::Data)? {
+            return Err(SyntaxError::new(at, Problem::ParamAsOperator));
         }
         if out[start..].contains(&0) {
-            self.fault(at, "a key cannot hold the character U+0000")
-        } else {
-            Ok(())
+            return Err(SyntaxError::new(at, Problem::HoldsZero("key")));
         }
+        Ok(())
     }
 
-    /// Appends the content of the quoted text that starts here.
+    /// Reads quoted text, and appends its content with the escapes resolved.
     fn quoted(&mut self, out: &mut Vec<u8>) -> Step<()> {
-        let (bytes, opened_at) = (self.text.as_bytes(), self.at);
+        let bytes = self.text.as_bytes();
+        let opened_at = self.at;
         let quote = bytes[opened_at];
         self.at += 1;
         loop {
             let rest = &bytes[self.at..];
-            let stop = memchr::memchr2(quote, b'\\', rest)
-                .ok_or_else(|| self.unclosed(opened_at, "string"))?;
+            let Some(stop) = memchr::memchr2(quote, b'\\', rest) else {
+                return Err(self.unclosed(opened_at, "string"));
+            };
             out.extend_from_slice(&rest[..stop]);
             self.at += stop + 1;
             if rest[stop] == quote {
                 return Ok(());
             }
-            out.extend_from_slice(self.escape()?.encode_utf8(&mut [0; 4]).as_bytes());
+            let character = self.escape()?;
+            out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
         }
     }
 
+    /// Reads what follows a backslash, and returns the character that it stands for.
     fn escape(&mut self) -> Step<char> {
-        let at = self.at - 1;
-        let letter = self
-            .rest()
-            .chars()
-            .next()
-            .ok_or_else(|| self.unclosed(at, "string"))?;
-        self.at += letter.len_utf8();
-        let escaped = match letter {
-            'n' => Some('\n'),
-            'r' => Some('\r'),
-            't' => Some('\t'),
-            'b' => Some('\u{8}'),
-            'f' => Some('\u{c}'),
-            '"' | '\'' | '\\' | '/' => Some(letter),
-            'u' => self.code_point(),
-            // JavaScript would drop the backslash, and a pattern such as "\d" would silently change.
-            _ => {
-                return self.fault(
-                    at,
-                    format!("unknown escape \\{letter}; write \\\\ for a backslash"),
-                );
-            }
+        let backslash_at = self.at - 1;
+        let Some(letter) = self.rest().chars().next() else {
+            return Err(self.unclosed(backslash_at, "string"));
         };
-        escaped.map_or_else(
-            || {
-                self.fault(
-                    at,
-                    "\\u needs four hex digits, and a surrogate needs its pair",
-                )
-            },
-            Ok,
-        )
+        self.at += letter.len_utf8();
+        let error = |problem| SyntaxError::new(backslash_at, problem);
+        match letter {
+            'n' => Ok('\n'),
+            'r' => Ok('\r'),
+            't' => Ok('\t'),
+            'b' => Ok('\u{8}'),
+            'f' => Ok('\u{c}'),
+            '"' | '\'' | '\\' | '/' => Ok(letter),
+            'u' => self
+                .code_point()
+                .ok_or_else(|| error(Problem::BadCodePoint)),
+            // JavaScript would drop the backslash, and so silently change a pattern such as "\d".
+            _ => Err(error(Problem::UnknownEscape(letter))),
+        }
     }
 
+    /// Reads the four hex digits after `\u`, and a second escape if they start a surrogate pair.
     fn code_point(&mut self) -> Option<char> {
-        let unit = |text: &str| {
-            text.get(..4)
-                .filter(|hex| !hex.starts_with('+'))
-                .and_then(|hex| u16::from_str_radix(hex, 16).ok())
-        };
-        let first = unit(self.rest())?;
-        let second = self.rest()[4..].strip_prefix("\\u").and_then(unit);
-        let character = char::decode_utf16([first].into_iter().chain(second))
-            .next()?
-            .ok()?;
+        let first = leading_code_unit(self.rest())?;
+        let second = self.rest()[4..]
+            .strip_prefix(r"\u")
+            .and_then(leading_code_unit);
+        let units = [first].into_iter().chain(second);
+        let character = char::decode_utf16(units).next()?.ok()?;
+        // Each unit takes six bytes, and the first `\u` has been passed.
         self.at += character.len_utf16() * 6 - 2;
         Some(character)
     }
 
+    /// Reads a number. Letters are taken too, for exponents and for `-Infinity`.
     pub(super) fn number(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
-        let (at, rest) = (self.at, self.rest());
+        let at = self.at;
+        let rest = self.rest();
         let length = rest
             .bytes()
-            .position(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'+' | b'.'));
-        let text = &rest[..length.unwrap_or(rest.len())];
-        self.at += text.len();
-        write_number(text, out).map_or_else(
-            || self.fault(at, format!("{text} is not a number that BSON can hold")),
-            Ok,
-        )
+            .position(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'+' | b'.'))
+            .unwrap_or(rest.len());
+        let text = &rest[..length];
+        self.at += length;
+        write_number(text, out)
+            .ok_or_else(|| SyntaxError::new(at, Problem::BadNumber(text.to_owned())))
     }
 
+    /// Reads `/pattern/flags`.
     pub(super) fn regex(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
-        let (at, body) = (self.at, &self.rest()[1..]);
-        let (mut escaped, mut in_class) = (false, false);
-        let length = body.bytes().position(|byte| {
-            let literal = std::mem::take(&mut escaped);
-            match byte {
-                _ if literal => {}
-                b'\\' => escaped = true,
-                b'[' | b']' => in_class = byte == b'[',
-                _ => {}
-            }
-            byte == b'/' && !literal && !in_class
-        });
-        let length = length.ok_or_else(|| self.unclosed(at, "regular expression"))?;
-        self.at += length + 2;
-        let (mut pattern, flags) = (
-            body.as_bytes()[..length].to_vec(),
-            self.take(|c| c.is_ascii_alphabetic()),
-        );
-        self.bind(at, &mut pattern, 0, Context::Regex)?;
-        extended::regex(out, &pattern, &flags.replace('g', "")).map_or_else(
-            || self.fault(at, "a pattern cannot hold the character U+0000"),
-            Ok,
-        )
+        let at = self.at;
+        let after_slash = &self.rest().as_bytes()[1..];
+        let Some(length) = pattern_length(after_slash) else {
+            return Err(self.unclosed(at, "regular expression"));
+        };
+        self.at += length + "//".len();
+        let flags = self.take_while(|c| c.is_ascii_alphabetic());
+        // JavaScript's `g` makes no difference to whether a text matches.
+        let flags = flags.replace('g', "");
+        let mut pattern = after_slash[..length].to_vec();
+        self.bind(at, &mut pattern, 0, StringRole::Regex)?;
+        extended::regex(out, &pattern, &flags)
+            .ok_or_else(|| SyntaxError::new(at, Problem::HoldsZero("pattern")))
     }
 
-    /// A keyword, or a call such as `ISODate(...)`.
+    /// Reads a keyword, or a call such as `ISODate(...)` with or without `new` before it.
     pub(super) fn word(&mut self, out: &mut Vec<u8>, depth: usize) -> Step<Kind> {
         let at = self.at;
-        let mut word = self.take(|c| c.is_alphanumeric() || c == '.');
+        let in_word = |c: char| c.is_alphanumeric() || c == '.';
+        let mut word = self.take_while(in_word);
         if word == "new" {
             self.peek()?;
-            word = self.take(|c| c.is_alphanumeric() || c == '.');
+            word = self.take_while(in_word);
         }
         match word {
-            "true" | "false" => Ok(write::fixed(out, Kind::Boolean, [u8::from(word == "true")])),
+            "" => Err(self.expected("a value")),
+            "true" => Ok(write::fixed(out, Kind::Boolean, [1])),
+            "false" => Ok(write::fixed(out, Kind::Boolean, [0])),
             "null" => Ok(Kind::Null),
             "undefined" => Ok(Kind::Undefined),
-            "NaN" | "Infinity" => Ok(write::fixed(
-                out,
-                Kind::Double,
-                word.parse().unwrap_or(f64::NAN).to_le_bytes(),
-            )),
-            _ if !word.is_empty() && self.peek()? == Some(b'(') => {
-                let (outer, mut arguments) = (self.context, Vec::new());
-                self.context = outer.under(word.as_bytes());
-                self.list(&mut arguments, depth, b')')?;
-                self.context = outer;
-                extended::call(word, Value::document(&arguments), out)
-                    .or_else(|message| self.fault(at, message))
-            }
+            "NaN" => Ok(write::fixed(out, Kind::Double, f64::NAN.to_le_bytes())),
+            "Infinity" => Ok(write::fixed(out, Kind::Double, f64::INFINITY.to_le_bytes())),
+            _ if self.peek()? == Some(b'(') => self.call(word, at, out, depth),
             "MinKey" => Ok(Kind::MinKey),
             "MaxKey" => Ok(Kind::MaxKey),
-            "" => self.expected("a value"),
-            _ => self.fault(
-                at,
-                format!("expected a value, found {word}; text needs quotes"),
-            ),
+            _ => {
+                let problem = Problem::Expected {
+                    what: "a value",
+                    found: Found::Word(word.to_owned()),
+                };
+                Err(SyntaxError::new(at, problem))
+            }
         }
     }
 
-    fn take(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
+    /// Reads the arguments of the function `name`, whose call starts at `at`, and evaluates it.
+    fn call(&mut self, name: &str, at: usize, out: &mut Vec<u8>, depth: usize) -> Step<Kind> {
+        let outer_role = self.role;
+        let mut arguments = Vec::new();
+        self.role = outer_role.under(name.as_bytes());
+        self.list(&mut arguments, depth, b')')?;
+        self.role = outer_role;
+        extended::call(name, Value::document(&arguments), out, at)
+    }
+
+    /// Passes the characters for which `belongs` is true, and returns them.
+    fn take_while(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
         let rest = self.rest();
-        let taken = &rest[..rest.find(|c| !belongs(c)).unwrap_or(rest.len())];
-        self.at += taken.len();
-        taken
+        let length = rest.find(|c| !belongs(c)).unwrap_or(rest.len());
+        self.at += length;
+        &rest[..length]
     }
 }
 
-/// A number takes the smallest type that holds all its digits.
+/// The UTF-16 code unit that the first four bytes of `text` give in hex.
+fn leading_code_unit(text: &str) -> Option<u16> {
+    let hex = text.get(..4)?;
+    // `from_str_radix` would accept a sign.
+    if hex.starts_with('+') {
+        return None;
+    }
+    u16::from_str_radix(hex, 16).ok()
+}
+
+/// The length of a pattern: the bytes before the first slash that is not escaped or in `[...]`.
+fn pattern_length(text: &[u8]) -> Option<usize> {
+    let mut escaped = false;
+    let mut in_class = false;
+    for (at, byte) in text.iter().enumerate() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'[' => in_class = true,
+            b']' => in_class = false,
+            b'/' if !in_class => return Some(at),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Appends the number that `text` is, in the smallest type that holds all of its digits.
 pub(super) fn write_number(text: &str, out: &mut Vec<u8>) -> Option<Kind> {
     if let Ok(integer) = text.parse::<i64>() {
-        return Some(match i32::try_from(integer) {
-            Ok(small) => write::fixed(out, Kind::Int32, small.to_le_bytes()),
-            Err(_) => write::fixed(out, Kind::Int64, integer.to_le_bytes()),
-        });
+        return Some(write::narrowest_integer(out, integer));
     }
-    // No printer of doubles writes more than 17 digits.
-    if text.len() > 18
-        && let Some(bits) = Decimal::parse(text.as_bytes())
-            .filter(|decimal| decimal.coefficient >= POWERS_OF_TEN[17])
-            .and_then(Decimal::to_bits)
+    // A number with more digits than a double prints did not come from one, and would lose some in
+    // one. The test of the length spares the usual number a second parse.
+    if text.len() > MAX_DOUBLE_DIGITS + 1
+        && let Some(decimal) = Decimal::parse(text.as_bytes())
+        && decimal.coefficient >= POWERS_OF_TEN[MAX_DOUBLE_DIGITS]
+        && let Some(bits) = decimal.to_bits()
     {
         return Some(write::fixed(out, Kind::Decimal128, bits.to_le_bytes()));
     }
-    let double = text
-        .parse::<f64>()
-        .ok()
-        .filter(|double| double.is_finite() || text.ends_with("Infinity"))?;
+    let double = text.parse::<f64>().ok()?;
+    // The standard parser gives infinity for a number that is too large, and accepts `inf`.
+    if !double.is_finite() && !text.ends_with("Infinity") {
+        return None;
+    }
     Some(write::fixed(out, Kind::Double, double.to_le_bytes()))
 }

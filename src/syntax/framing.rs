@@ -1,0 +1,75 @@
+//! Finds the top-level values of a text that holds many: an array, or one value after another.
+
+use super::{Fault, Parser, Step};
+use crate::raw::Kind;
+
+/// How far a text of many values has been read.
+///
+/// A caller that has the text in pieces carries this from the parser of one piece to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Framing {
+    /// Nothing has been read, so a `[` would open the array of all values.
+    #[default]
+    Start,
+    /// The values follow one another, with or without commas.
+    Sequence,
+    /// The values are the items of an array, which is still open.
+    InArray,
+    /// That array has been closed, and nothing may follow.
+    AfterArray,
+}
+
+impl Parser<'_> {
+    /// Moves to the next top-level value. Returns false at the end of the text.
+    pub fn seek_value(&mut self) -> Result<bool, Box<Fault>> {
+        Ok(self.skip_to_value()?)
+    }
+
+    /// Appends the next value, and returns its kind. A top-level value has a `depth` of 0.
+    pub fn value(&mut self, out: &mut Vec<u8>, depth: usize) -> Result<Kind, Box<Fault>> {
+        Ok(self.read_value(out, depth)?)
+    }
+
+    /// Checks, at the end of the last piece, that the text may end here.
+    pub fn finish(&mut self) -> Result<(), Box<Fault>> {
+        Ok(self.check_closed()?)
+    }
+
+    /// [`Self::seek_value`] with a typed error.
+    pub(super) fn skip_to_value(&mut self) -> Step<bool> {
+        while let Some(byte) = self.peek()? {
+            match (byte, self.framing) {
+                (b'[', Framing::Start) => self.framing = Framing::InArray,
+                (b']', Framing::InArray) => self.framing = Framing::AfterArray,
+                (b',', Framing::InArray | Framing::Sequence) => {}
+                (_, Framing::AfterArray) => {
+                    return Err(self.expected("nothing after the closing ]"));
+                }
+                (_, Framing::InArray) => return Ok(true),
+                (_, Framing::Start | Framing::Sequence) => {
+                    self.framing = Framing::Sequence;
+                    return Ok(true);
+                }
+            }
+            self.at += 1;
+        }
+        Ok(false)
+    }
+
+    /// [`Self::finish`] with a typed error.
+    pub(super) fn check_closed(&self) -> Step<()> {
+        if self.framing == Framing::InArray {
+            return Err(self.expected("a closing ]"));
+        }
+        Ok(())
+    }
+
+    /// Appends the next value, which must be all that is left of the text.
+    pub(super) fn read_only_value(&mut self, out: &mut Vec<u8>) -> Step<Kind> {
+        let kind = self.read_value(out, 0)?;
+        if self.peek()?.is_some() {
+            return Err(self.expected("nothing more"));
+        }
+        Ok(kind)
+    }
+}
