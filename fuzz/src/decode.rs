@@ -1,4 +1,5 @@
-//! Any bytes, as the body of a document, give an error or valid arrays. An inferred schema takes its own document.
+//! Checks two things of any bytes, taken as the body of a document: that decoding gives an error
+//! or valid arrays, and that a schema inferred from the document takes that document.
 #![no_main]
 #![allow(dead_code, unused_imports, unused_macros)]
 
@@ -7,17 +8,26 @@ include!("modules.rs");
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use schema::{Column, JsonStyle, Mapping, OnError, Rules};
+use decode::Decoder;
+use raw::json::write_json;
+use raw::time::Zone;
+use raw::{Batch, Value};
+use schema::infer::Profile;
+use schema::{Column, JsonStyle, Mapping, OnError, Rules, map_type};
 
-/// Every column type reads the field `a`, and so do dotted paths and a joined array.
-static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(|| {
-    let member = DataType::Struct(
-        vec![
-            Field::new("a", DataType::Int16, true),
-            Field::new("b", DataType::Utf8, true),
-        ]
-        .into(),
-    );
+/// A dotted path, a joined array and a `combine` column.
+const MAPPING: &str =
+    "{name: 'c.a', type: 'date'} {name: 'd', splitter: ','} {name: 'more', type: 'combine'}";
+
+static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(declared_columns);
+
+/// Columns of every scalar type on the field `a`, nested ones on `b`, and those of [`MAPPING`].
+fn declared_columns() -> Vec<Column> {
+    let members = vec![
+        Field::new("a", DataType::Int16, true),
+        Field::new("b", DataType::Utf8, true),
+    ];
+    let record = DataType::Struct(members.into());
     let types = [
         DataType::Int8,
         DataType::UInt64,
@@ -29,71 +39,58 @@ static DECLARED: LazyLock<Vec<Column>> = LazyLock::new(|| {
         DataType::Timestamp(TimeUnit::Nanosecond, None),
         DataType::Binary,
         DataType::Utf8,
-        DataType::new_list(member.clone(), true),
-        schema::map_type(DataType::Utf8, Field::new("", member, true)),
+        DataType::new_list(record.clone(), true),
+        map_type(DataType::Utf8, Field::new("", record, true)),
     ];
-    let typed = types.into_iter().map(|data_type| {
-        Column::named(
-            Arc::new(Field::new(
-                if data_type.is_nested() { "b" } else { "a" },
-                data_type,
-                true,
-            )),
-            false,
-        )
-    });
-    let mapped: Mapping =
-        "{name: 'c.a', type: 'date'} {name: 'd', splitter: ','} {name: 'more', type: 'combine'}"
-            .parse()
-            .unwrap();
-    typed
-        .chain(
-            mapped
-                .alone(&Default::default(), |_| unreachable!(), |_| None)
-                .unwrap(),
-        )
-        .collect()
-});
+    let mut columns = Vec::new();
+    for data_type in types {
+        let name = if data_type.is_nested() { "b" } else { "a" };
+        let field = Arc::new(Field::new(name, data_type, true));
+        columns.push(Column::named(field, false));
+    }
+    let mapping: Mapping = MAPPING.parse().unwrap();
+    let mapped = mapping.alone(&Default::default(), |_| unreachable!(), |_| None);
+    columns.extend(mapped.unwrap());
+    columns
+}
 
+/// Decodes `document` and validates the arrays.
+///
+/// It is decoded twice, so that anything that the first row leaves behind shows in the second.
 fn decode(columns: &[Column], rules: &Rules, document: &[u8]) -> error::Result<()> {
-    let mut decoder = decode::Decoder::new(columns, rules, true);
-    (0..2).try_for_each(|_| decoder.decode(raw::Value::document(document)))?;
-    decoder
-        .flush()
-        .unwrap()
-        .columns()
-        .iter()
-        .for_each(|array| array.to_data().validate_full().unwrap());
+    let mut decoder = Decoder::new(columns, rules, true);
+    decoder.decode(Value::document(document))?;
+    decoder.decode(Value::document(document))?;
+    for array in decoder.flush().unwrap().columns() {
+        array.to_data().validate_full().unwrap();
+    }
     Ok(())
 }
 
+/// A document that can be profiled, and can be written as JSON, must fit its own schema.
+fn assert_fits_inferred_schema(document: &[u8], zone: &Zone) {
+    let mut profile = Profile::default();
+    let batch = Batch::Sequence(document.to_vec().into());
+    if profile.add(&batch).is_err() {
+        return;
+    }
+    let decoded = decode(&profile.columns(zone, &[]), &Rules::default(), document);
+    let value = Value::document(document);
+    if write_json(value, JsonStyle::Plain, 0, &mut Vec::new()).is_ok() {
+        decoded.unwrap();
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    // The first byte chooses the rules.
     let [choice, body @ ..] = input else { return };
-    let document = [&(body.len() as i32 + 5).to_le_bytes(), body, &[0]].concat();
     let rules = Rules {
         on_error: [OnError::Null, OnError::Skip][usize::from(choice & 1)],
         json: [JsonStyle::Plain, JsonStyle::Canonical][usize::from(choice >> 1 & 1)],
-        zone: raw::time::Zone::new("America/Sao_Paulo").unwrap(),
+        zone: Zone::new("America/Sao_Paulo").unwrap(),
     };
+    let length = body.len() as i32 + 5;
+    let document = [&length.to_le_bytes(), body, &[0]].concat();
     decode(&DECLARED, &rules, &document).ok();
-
-    let mut profile = schema::infer::Profile::default();
-    if profile
-        .add(&raw::Batch::Sequence(document.clone().into()))
-        .is_ok()
-    {
-        let readable = raw::json::write_json(
-            raw::Value::document(&document),
-            JsonStyle::Plain,
-            0,
-            &mut Vec::new(),
-        )
-        .is_ok();
-        let decoded = decode(
-            &profile.columns(&rules.zone, &[]),
-            &Rules::default(),
-            &document,
-        );
-        assert!(decoded.is_ok() || !readable, "{decoded:?}");
-    }
+    assert_fits_inferred_schema(&document, &rules.zone);
 });
