@@ -27,5 +27,6 @@ mod replicate;
 mod replicate_faults;
 mod resources;
 mod s3;
+mod slt;
 mod topologies;
 mod tutorial;
