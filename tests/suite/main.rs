@@ -23,6 +23,7 @@ mod mapping;
 mod outside_data;
 mod pushdown;
 mod readers;
+mod released;
 mod replicate;
 mod replicate_faults;
 mod resources;
