@@ -1,284 +1,273 @@
 //! Puts the source's present version of some documents on the target.
 
 use std::collections::HashSet;
-use std::time::Instant;
 
 use bson::{Bson, doc};
-use futures::TryStreamExt;
+use futures::StreamExt;
 
-use super::checkpoint::Waiting;
+use super::checkpoint::{DocumentKey, Waiting};
 use super::lease::KEEP_EMPTY_TIMESTAMPS;
 use super::run::{Route, Run};
+use super::touched::Touches;
 use crate::error::{Result, refuse};
+use crate::raw::id::Id;
 use crate::raw::json::describe;
-use crate::raw::{Kind, Value};
+use crate::raw::{Batch, Kind, Value};
 use crate::schema::Path;
-use crate::source::server::{Find, REQUEST_DOCUMENTS, Refusal, can_replace, requests};
+use crate::source::server::{Find, REQUEST_DOCUMENTS, can_replace, requests};
 
-/// An `_id`, told apart by its bytes: 1, 1.0 and "1" are three.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Id(u8, Vec<u8>);
+/// The largest size that the server allows for a capped collection.
+const LARGEST_CAPPED_SIZE: i64 = 1 << 50;
 
-impl Id {
-    pub fn of(value: Value<'_>) -> Self {
-        Self(value.kind as u8, value.bytes.to_vec())
-    }
-
-    pub fn in_document(document: Value<'_>) -> Self {
-        Self::of(document.get("_id").unwrap_or(Value::NULL))
-    }
-
-    pub fn from_bson(id: Bson) -> Result<Self> {
-        Ok(Self::in_document(Value::document(
-            &doc! { "_id": id }.to_vec()?,
-        )))
-    }
-
-    pub fn value(&self) -> Value<'_> {
-        Value {
-            kind: Kind::from(self.0).unwrap_or(Kind::Null),
-            bytes: &self.1,
-        }
-    }
-
-    pub fn to_bson(&self) -> Result<Bson> {
-        self.value().to_bson()
-    }
+/// How a document is written.
+#[derive(Clone, Copy)]
+enum Verb {
+    Insert,
+    /// Replaces the document with the same `_id`, or else inserts.
+    Replace,
 }
 
-/// What the events of a batch say of one document.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Touch {
-    pub deleted: bool,
-    /// The place of its last insert among the events.
-    pub inserted: Option<usize>,
+/// A document that the target has refused because another is in its way.
+struct Collision<'d> {
+    document: Value<'d>,
+    /// The server's words.
+    cause: String,
 }
 
-pub(super) fn with_ids(ids: &[Value<'_>]) -> Result<Find> {
-    let ids = ids
-        .iter()
-        .map(|id| id.to_bson())
-        .collect::<Result<Vec<_>>>()?;
+/// A read of the documents with these `_id`s, in one reply if they fit.
+pub(super) fn find_ids(ids: &[Value<'_>]) -> Result<Find> {
     Ok(Find {
+        filter: doc! { "_id": { "$in": to_bson(ids)? } },
         batch_size: Some(ids.len() as u32 + 1),
-        filter: doc! { "_id": { "$in": ids } },
         ..Find::default()
     })
 }
 
-/// A server that cannot be told otherwise stores the present time in place of one at the top level.
-fn refuse_empty_timestamp(route: &Route, document: Value<'_>) -> Result<()> {
-    let mut elements = document.elements()?;
-    while let Some((key, value)) = elements.next()? {
-        if value.kind == Kind::Timestamp && value.timestamp() == (0, 0) && key.bytes != b"_id" {
-            refuse!(
-                "_id {} of {} holds Timestamp(0, 0), which the target would change; upgrade the target to its latest patch release, or change that value",
-                describe(Id::in_document(document).value()),
-                route.entry
-            );
-        }
-    }
-    Ok(())
-}
-
 impl Run<'_> {
-    /// Only a delete event deletes. A document that is not found has one still to come.
-    pub async fn refresh(
-        &self,
-        route: &Route,
-        ids: &[Value<'_>],
-        touch_of: impl Fn(&Id) -> Touch,
-    ) -> Result<()> {
-        // A capped collection keeps the order of its inserts, so one that is applied again moves to the end again.
-        let goes =
-            |touch: Touch| touch.deleted || touch.inserted.is_some() && route.entry.is_capped();
-        self.delete(
-            route,
-            ids.iter()
-                .copied()
-                .filter(|id| goes(touch_of(&Id::of(*id))))
-                .collect(),
-        )
-        .await?;
+    /// Reads the documents with these `_id`s from the source, and puts them on the target.
+    ///
+    /// Only a delete event deletes. A document that is not found is left alone, since its delete
+    /// event is still to come.
+    pub async fn refresh(&self, route: &Route, ids: &[Value<'_>], touches: &Touches) -> Result<()> {
+        let is_capped = route.original.is_capped();
+        let mut to_delete = Vec::new();
+        for id in ids {
+            let touch = touches.get(&Id::of(*id)).copied().unwrap_or_default();
+            // A capped collection keeps the order of its inserts. So an insert that is applied a
+            // second time must move the document to the end again.
+            if touch.deleted || (is_capped && touch.inserted.is_some()) {
+                to_delete.push(*id);
+            }
+        }
+        self.delete(route, &to_delete).await?;
 
         let mut batches = route.from.read(Find {
             after: self.read_after,
-            ..with_ids(ids)?
+            ..find_ids(ids)?
         });
-        let (mut held, mut seen) = (Vec::new(), HashSet::new());
-        loop {
-            let next = batches
-                .try_next()
-                .await
-                .map_err(|error| error.at(&route.entry))?;
-            let ended = next.is_none();
-            held.extend(next);
-            if route.entry.is_capped() && !ended {
-                continue;
+        let mut held = Vec::new();
+        let mut seen = HashSet::new();
+        while let Some(batch) = batches.next().await {
+            held.push(batch.map_err(|error| error.at(&route.original))?);
+            // For a capped collection all batches are held, to be put in order together.
+            if !is_capped {
+                self.put_in_order(route, &held, touches, &mut seen).await?;
+                held.clear();
             }
-            let mut documents = Vec::new();
-            for batch in &held {
-                for document in batch.to_vec()? {
-                    let id = Id::in_document(document);
-                    documents.push((touch_of(&id), document));
-                    if let Some(repeated) = seen.replace(id) {
-                        self.check_single(route, repeated.value()).await?;
-                    }
-                }
-            }
-            documents.sort_by_key(|(touch, _)| touch.inserted);
-            let those = |new: bool| {
-                let is_new = |touch: &Touch| touch.deleted || touch.inserted.is_some();
-                documents
-                    .iter()
-                    .filter(|(touch, _)| is_new(touch) == new)
-                    .map(|(_, document)| *document)
-                    .collect::<Vec<_>>()
-            };
-            self.put(route, &those(true), &those(false)).await?;
-            if ended {
-                return Ok(());
-            }
-            held.clear();
         }
+        self.put_in_order(route, &held, touches, &mut seen).await
     }
 
-    /// The source's evictions arrive as deletes. Documents reach the target in other sizes and at other moments, so its
-    /// own would remove others. Lowering the limits again removes nothing.
+    /// Puts the documents of `batches` in the order of their inserts.
+    ///
+    /// `seen` has the `_id`s that the same read has already given.
+    async fn put_in_order(
+        &self,
+        route: &Route,
+        batches: &[Batch],
+        touches: &Touches,
+        seen: &mut HashSet<Id>,
+    ) -> Result<()> {
+        let mut documents = Vec::new();
+        for batch in batches {
+            for document in batch.to_vec()? {
+                let id = Id::in_document(document);
+                documents.push((touches.get(&id).copied().unwrap_or_default(), document));
+                if let Some(repeated) = seen.replace(id) {
+                    self.check_single(route, repeated.value()).await?;
+                }
+            }
+        }
+        documents.sort_by_key(|(touch, _)| touch.inserted);
+        let mut new = Vec::new();
+        let mut updated = Vec::new();
+        for (touch, document) in documents {
+            if touch.is_new() {
+                new.push(document);
+            } else {
+                updated.push(document);
+            }
+        }
+        self.put(route, &new, &updated).await
+    }
+
+    /// Writes documents to the copy, whether or not it has them.
+    ///
+    /// The `new` ones are likely not there yet. They are tried as inserts, which are several times
+    /// quicker than replacements.
+    pub async fn put(&self, route: &Route, new: &[Value<'_>], updated: &[Value<'_>]) -> Result<()> {
+        if !self.write_options.contains_key(KEEP_EMPTY_TIMESTAMPS) {
+            for document in new.iter().chain(updated) {
+                refuse_empty_timestamp(route, *document)?;
+            }
+        }
+        let mut existing = updated.to_vec();
+        for collision in self.write(route, new, Verb::Insert).await? {
+            existing.push(collision.document);
+        }
+        let (replaceable, others): (Vec<_>, Vec<_>) = existing
+            .into_iter()
+            .partition(|document| can_replace(*document));
+        let mut blocked = self.write(route, &replaceable, Verb::Replace).await?;
+        // What cannot be sent as a replacement is deleted and inserted.
+        let other_ids: Vec<_> = others.iter().filter_map(|other| other.get("_id")).collect();
+        self.delete(route, &other_ids).await?;
+        blocked.extend(self.write(route, &others, Verb::Insert).await?);
+        self.set_aside(route, blocked).await
+    }
+
+    /// Takes documents that collide with another off the target, to wait and be tried again.
+    ///
+    /// A unique value may have moved to such a document from one whose event is still to come.
+    /// Removing its old version also frees the other's way, if the two have swapped values.
+    async fn set_aside(&self, route: &Route, blocked: Vec<Collision<'_>>) -> Result<()> {
+        // They are noted first, since only that brings them back if the attempt ends here.
+        let mut ids = Vec::new();
+        for Collision { document, cause } in blocked {
+            let key = DocumentKey {
+                collection: route.id.clone(),
+                id: Id::in_document(document),
+            };
+            let mut checkpoint = self.lease.checkpoint.lock();
+            checkpoint.waiting.insert(key, Waiting::from_now(cause));
+            ids.extend(document.get("_id"));
+        }
+        self.delete(route, &ids).await
+    }
+
+    /// Runs `writes` with the limits of a capped copy lifted, so that it evicts nothing.
+    ///
+    /// The source's evictions arrive as deletes. Documents reach the target in other sizes and at
+    /// other moments, so evictions of its own would remove other ones. Lowering the limits again
+    /// removes nothing.
     pub async fn without_eviction(
         &self,
         route: &Route,
         writes: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        const LARGEST_CAPPED_SIZE: i64 = 1 << 50;
-        if !route.entry.is_capped() {
+        let original = &route.original;
+        if !original.is_capped() {
             return writes.await;
         }
-        let (database, limits) = (
-            self.plan.scope.target_of(&route.entry.database),
-            route.entry.changeable_options(),
-        );
-        self.change(database, doc! { "collMod": &route.entry.name, "cappedSize": LARGEST_CAPPED_SIZE, "cappedMax": 0 })
-            .await?;
+        let database = self.replication.scope.target_of(&original.database);
+        let limits = original.changeable_options();
+        let lift = doc! {
+            "collMod": &original.name,
+            "cappedSize": LARGEST_CAPPED_SIZE,
+            "cappedMax": 0,
+        };
+        let restore = doc! {
+            "collMod": &original.name,
+            "cappedSize": limits.get("cappedSize"),
+            "cappedMax": limits.get("cappedMax"),
+        };
+        self.change_catalog(database, lift).await?;
         writes.await?;
-        let restore = doc! { "collMod": &route.entry.name, "cappedSize": limits.get("cappedSize"), "cappedMax": limits.get("cappedMax") };
-        self.change(database, restore).await
+        self.change_catalog(database, restore).await
     }
 
-    /// For an `_id` that one read gave twice, which a document on its way to another shard may also cause.
+    /// Fails if the source has two documents with this `_id`, which one read has given twice.
+    ///
+    /// They are counted, because a document on its way to another shard may also be read twice.
     pub async fn check_single(&self, route: &Route, id: Value<'_>) -> Result<()> {
-        if route
-            .from
-            .count(doc! { "_id": { "$eq": id.to_bson()? } }, None)
-            .await?
-            > 1
-        {
+        let filter = doc! { "_id": { "$eq": id.to_bson()? } };
+        if route.from.count(filter, None).await? > 1 {
+            let original = &route.original;
+            let id = describe(id);
             refuse!(
-                "{} has the _id {} on two shards, and the target can hold only one of them; change one",
-                route.entry,
-                describe(id)
+                "{original} has the _id {id} on two shards, and the target can hold only one of \
+                 them",
+                advice = "change one"
             );
         }
         Ok(())
     }
 
-    async fn delete(&self, route: &Route, ids: Vec<Value<'_>>) -> Result<()> {
-        for ids in requests(&ids, REQUEST_DOCUMENTS) {
-            self.lease.held().await?;
-            let reply = route
-                .to
-                .delete(ids.iter().map(|id| id.to_bson()).collect::<Result<_>>()?)
-                .await?;
+    async fn delete(&self, route: &Route, ids: &[Value<'_>]) -> Result<()> {
+        for request in requests(ids, REQUEST_DOCUMENTS) {
+            self.lease.ensure_held().await?;
+            let reply = route.to.delete(to_bson(request)?).await?;
             if let Some(refusal) = reply.refusals.first() {
-                return Err(refusal
-                    .error()
-                    .at(format!("deleting from the copy of {}", route.entry)));
+                let place = format!("deleting from the copy of {}", route.original);
+                return Err(refusal.error().at(place));
             }
         }
         Ok(())
     }
 
-    /// `new` are likely not on the target yet, and an insert is several times quicker than a replacement.
-    ///
-    /// A unique value may have moved here from a document whose event is still to come. Then this document is taken
-    /// off the target, which also undoes a swap of two values, and waits.
-    pub async fn put(&self, route: &Route, new: &[Value<'_>], others: &[Value<'_>]) -> Result<()> {
-        if !self.write_options.contains_key(KEEP_EMPTY_TIMESTAMPS) {
-            new.iter()
-                .chain(others)
-                .try_for_each(|document| refuse_empty_timestamp(route, *document))?;
-        }
-        let (mut others, mut blocked) = (others.to_vec(), Vec::new());
-        others.extend(
-            self.write(route, new, false)
-                .await?
-                .into_iter()
-                .map(|(document, _)| document),
-        );
-        let (replaceable, odd): (Vec<_>, Vec<_>) = others
-            .into_iter()
-            .partition(|document| can_replace(*document));
-        blocked.extend(self.write(route, &replaceable, true).await?);
-        self.delete(
-            route,
-            odd.iter()
-                .filter_map(|document| document.get("_id"))
-                .collect(),
-        )
-        .await?;
-        blocked.extend(self.write(route, &odd, false).await?);
-
-        // They are noted first: only that brings them back if this attempt ends here.
-        for (document, refusal) in &blocked {
-            let waiting = Waiting {
-                since: Instant::now(),
-                cause: refusal.message.clone(),
-            };
-            self.lease
-                .checkpoint
-                .lock()
-                .waiting
-                .insert((route.id.clone(), Id::in_document(*document)), waiting);
-        }
-        self.delete(
-            route,
-            blocked
-                .iter()
-                .filter_map(|(document, _)| document.get("_id"))
-                .collect(),
-        )
-        .await
-    }
-
-    /// Gives the documents that collide with another.
+    /// Writes `documents`, and gives those that collide. Any other refusal is an error.
     async fn write<'d>(
         &self,
         route: &Route,
         documents: &[Value<'d>],
-        replace: bool,
-    ) -> Result<Vec<(Value<'d>, Refusal)>> {
-        let (key, mut collided) = ([Path::field("_id")], Vec::new());
+        verb: Verb,
+    ) -> Result<Vec<Collision<'d>>> {
+        let original = &route.original;
+        let key = [Path::field("_id")];
+        let mut collisions = Vec::new();
         for request in requests(documents, REQUEST_DOCUMENTS) {
-            self.lease.held().await?;
-            let reply = if replace {
-                route.to.replace(request, &key).await
-            } else {
-                route.to.insert(request).await
+            self.lease.ensure_held().await?;
+            let reply = match verb {
+                Verb::Insert => route.to.insert(request).await,
+                Verb::Replace => route.to.replace(request, &key).await,
             };
-            for refusal in reply
-                .map_err(|error| error.at(format!("writing the copy of {}", route.entry)))?
-                .refusals
-            {
+            let reply =
+                reply.map_err(|error| error.at(format!("writing the copy of {original}")))?;
+            for refusal in reply.refusals {
                 let document = request.get(refusal.index).copied().unwrap_or(Value::NULL);
                 if !refusal.is_duplicate() {
                     let id = describe(Id::in_document(document).value());
                     return Err(refusal
                         .error()
-                        .at(format!("writing _id {id} of {}", route.entry)));
+                        .at(format!("writing _id {id} of {original}")));
                 }
-                collided.push((document, refusal));
+                collisions.push(Collision {
+                    document,
+                    cause: refusal.message,
+                });
             }
         }
-        Ok(collided)
+        Ok(collisions)
     }
+}
+
+fn to_bson(values: &[Value<'_>]) -> Result<Vec<Bson>> {
+    values.iter().map(|value| value.to_bson()).collect()
+}
+
+/// Refuses a document with a top-level `Timestamp(0, 0)`, for a target that lacks
+/// [`KEEP_EMPTY_TIMESTAMPS`] and so would store the present time in its place.
+fn refuse_empty_timestamp(route: &Route, document: Value<'_>) -> Result<()> {
+    let mut elements = document.elements()?;
+    while let Some((key, value)) = elements.next()? {
+        if value.kind == Kind::Timestamp && value.timestamp() == (0, 0) && key.bytes != b"_id" {
+            let original = &route.original;
+            let id = describe(Id::in_document(document).value());
+            refuse!(
+                "_id {id} of {original} holds Timestamp(0, 0), which the target would change",
+                advice = "upgrade the target to its latest patch release, or change that value"
+            );
+        }
+    }
+    Ok(())
 }

@@ -1,42 +1,65 @@
-//! What a deployment is and holds.
+//! The collections and views of a deployment, and their options in a form that can be compared.
 
+use std::fmt;
 use std::sync::Arc;
 
-use bson::{Bson, Document, Timestamp, doc};
+use bson::{Bson, Document, doc};
+use uuid::Uuid;
 
 use super::scope::is_user_database;
 use crate::error::{Curable, Error, ErrorKind, Result};
+use crate::source::is_system_collection;
 use crate::source::server::{Collection, Reading, Server, whole_number};
 
+/// The `type` that `listCollections` gives.
+///
+/// The names of the variants are stored in checkpoints: see [`CollectionInfo::id`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Sort {
+pub(super) enum CollectionType {
     Collection,
     View,
     TimeSeries,
 }
 
-/// A collection or view.
+/// What `listCollections` says of a collection or view. It prints as `database.name`.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct CollectionInfo {
     pub database: String,
     pub name: String,
-    pub sort: Sort,
+    pub kind: CollectionType,
     pub options: Document,
     uuid: Option<Bson>,
 }
 
+/// The [`CollectionInfo::id`] of the collection with this UUID.
 pub(super) fn id_of_uuid(bytes: &[u8]) -> String {
-    uuid::Uuid::from_slice(bytes)
-        .unwrap_or_default()
-        .to_string()
+    Uuid::from_slice(bytes).unwrap_or_default().to_string()
 }
 
-impl Entry {
-    /// Stays through a rename, and changes when a collection is dropped and made again.
+impl CollectionInfo {
+    fn read(database: &str, listed: &Document) -> Result<Self> {
+        let info = listed.get_document("info").ok();
+        Ok(Self {
+            database: database.to_owned(),
+            name: listed.get_str("name")?.to_owned(),
+            kind: match listed.get_str("type")? {
+                "view" => CollectionType::View,
+                "timeseries" => CollectionType::TimeSeries,
+                _ => CollectionType::Collection,
+            },
+            options: listed.get_document("options").cloned().unwrap_or_default(),
+            uuid: info.and_then(|info| info.get("uuid").cloned()),
+        })
+    }
+
+    /// What the checkpoint knows it by.
+    ///
+    /// That is its UUID, which stays through a rename and changes when a collection is dropped and
+    /// made again. One with no UUID, such as a view, is known by its type and name.
     pub fn id(&self) -> String {
         match &self.uuid {
             Some(Bson::Binary(uuid)) => id_of_uuid(&uuid.bytes),
-            _ => format!("{:?} {self}", self.sort),
+            _ => format!("{:?} {self}", self.kind),
         }
     }
 
@@ -44,92 +67,90 @@ impl Entry {
         self.uuid.is_some()
     }
 
+    pub fn is_view(&self) -> bool {
+        self.kind == CollectionType::View
+    }
+
     pub fn is_capped(&self) -> bool {
         self.options.get_bool("capped").unwrap_or(false)
     }
 
+    pub fn has_validator(&self) -> bool {
+        let validator = self.options.get_document("validator");
+        validator.is_ok_and(|validator| !validator.is_empty())
+    }
+
+    /// Whether it is copied in ranges of `_id`, so that a copy that was cut short can go on.
+    ///
     /// A capped collection must be copied in storage order, and a time series has no `_id` index.
     pub fn can_resume(&self) -> bool {
-        self.sort == Sort::Collection && !self.is_capped()
+        self.kind == CollectionType::Collection && !self.is_capped()
     }
 
-    /// Its reads fail if the name has come to mean another collection.
+    /// Opens it for reads that fail if its name has come to mean another collection.
     pub async fn open(&self, server: &Server) -> Result<Collection> {
-        let reading = Reading {
-            pinned_to: self.uuid.clone().filter(|_| self.sort == Sort::Collection),
-            ..Reading::default()
-        };
-        let gone = || {
-            Error::new(
-                ErrorKind::NotFound,
-                format!("{self} has been dropped or renamed"),
-            )
-            .curable(Curable::CollectionChanged)
-        };
-        server
+        let mut reading = Reading::default();
+        if self.kind == CollectionType::Collection {
+            reading.pinned_to = self.uuid.clone();
+        }
+        let opened = server
             .describe(&self.database, &self.name, &Arc::new(reading))
-            .await?
-            .ok_or_else(gone)
+            .await?;
+        opened.ok_or_else(|| {
+            let message = format!("{self} has been dropped or renamed");
+            Error::new(ErrorKind::NotFound, message).curable(Curable::CollectionChanged)
+        })
     }
 
-    /// The options that `collMod` can change, by its names for them and with their defaults filled in.
+    /// The options that `collMod` can change, by its names for them and with defaults filled in.
     pub fn changeable_options(&self) -> Document {
-        let get = |key, default: Bson| self.options.get(key).cloned().unwrap_or(default);
-        let number = |key| {
-            self.options
-                .get(key)
-                .and_then(whole_number)
-                .map(|number| Bson::Int64(number as i64))
+        let number = |key| self.options.get(key).and_then(whole_number);
+        let mut options = match number("expireAfterSeconds") {
+            Some(seconds) => doc! { "expireAfterSeconds": seconds as i64 },
+            None => doc! { "expireAfterSeconds": "off" },
         };
-        let mut options =
-            doc! { "expireAfterSeconds": number("expireAfterSeconds").unwrap_or("off".into()) };
-        if self.sort == Sort::Collection {
-            options.extend(doc! {
-                "validator": get("validator", doc! {}.into()),
-                "validationLevel": get("validationLevel", "strict".into()),
-                "validationAction": get("validationAction", "error".into()),
-                "changeStreamPreAndPostImages": get("changeStreamPreAndPostImages", doc! { "enabled": false }.into()),
-            });
+        if self.kind == CollectionType::Collection {
+            let defaults = doc! {
+                "validator": {},
+                "validationLevel": "strict",
+                "validationAction": "error",
+                "changeStreamPreAndPostImages": { "enabled": false },
+            };
+            for (key, default) in defaults {
+                let value = self.options.get(&key).cloned().unwrap_or(default);
+                options.insert(key, value);
+            }
         }
         if self.is_capped() {
-            // The server rounds a size up in some versions, and says "no limit" in two ways.
-            let size = self
-                .options
-                .get("size")
-                .and_then(whole_number)
-                .unwrap_or(0)
-                .next_multiple_of(256);
-            let most = number("max").filter(|most| *most != Bson::Int64(i32::MAX.into()));
-            options.extend(
-                doc! { "cappedSize": size as i64, "cappedMax": most.unwrap_or(0_i64.into()) },
-            );
+            // Some versions of the server round the size up.
+            let size = number("size").unwrap_or(0).next_multiple_of(256);
+            // The server says "no limit" in two ways.
+            let most = number("max").filter(|most| *most != i32::MAX as u64);
+            options.insert("cappedSize", size as i64);
+            options.insert("cappedMax", most.unwrap_or(0) as i64);
         }
         options
     }
 
-    /// Those that make it what it is.
+    /// The options that only a drop and a create can change, in their [`comparable`] form.
     pub fn fixed_options(&self) -> Vec<u8> {
         let mut options = self.creation_options();
-        let changeable = self.changeable_options();
-        changeable
-            .keys()
-            .map(String::as_str)
-            .chain(["size", "max"])
-            .for_each(|key| _ = options.remove(key));
+        for key in self.changeable_options().keys() {
+            options.remove(key);
+        }
+        remove_fields(&mut options, &["size", "max"]);
         comparable(&options)
     }
 
+    /// The options for `create`, which are the listed ones without those that the server adds.
     pub fn creation_options(&self) -> Document {
         let mut options = self.options.clone();
-        ["uuid", "autoIndexId", "recordIdsReplicated", "flags"]
-            .into_iter()
-            .for_each(|key| _ = options.remove(key));
+        let added = ["uuid", "autoIndexId", "recordIdsReplicated", "flags"];
+        remove_fields(&mut options, &added);
         drop_collation_version(&mut options);
         if let Ok(series) = options.get_document_mut("timeseries") {
             if series.contains_key("granularity") {
-                ["bucketMaxSpanSeconds", "bucketRoundingSeconds"]
-                    .into_iter()
-                    .for_each(|key| _ = series.remove(key));
+                remove_fields(series, &["bucketMaxSpanSeconds", "bucketRoundingSeconds"]);
             }
             options.remove("clusteredIndex");
         }
@@ -137,117 +158,110 @@ impl Entry {
     }
 }
 
-impl std::fmt::Display for Entry {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for CollectionInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.database, self.name)
     }
 }
 
-/// It is that of the server's own ICU library, and a server built with another would refuse it.
-pub(super) fn drop_collation_version(options: &mut Document) {
-    options
-        .get_document_mut("collation")
-        .map(|collation| collation.remove("version"))
-        .ok();
+pub(super) fn remove_fields(document: &mut Document, keys: &[&str]) {
+    for key in keys {
+        document.remove(key);
+    }
 }
 
-/// Bytes that are equal where only the order of the top-level fields differs. `==` ignores the order at every depth.
+/// Removes the `version` of a collation.
+///
+/// It is that of the server's own ICU library, and a server built with another would refuse it.
+pub(super) fn drop_collation_version(options: &mut Document) {
+    if let Ok(collation) = options.get_document_mut("collation") {
+        collation.remove("version");
+    }
+}
+
+/// Bytes that are equal for documents that differ only in the order of their top-level fields.
+///
+/// `==` on documents will not do, since it ignores the order at every depth.
 pub(super) fn comparable(document: &Document) -> Vec<u8> {
     let mut fields: Vec<_> = document.clone().into_iter().collect();
-    fields.sort_by(|a, b| a.0.cmp(&b.0));
+    fields.sort_by(|(a, _), (b, _)| a.cmp(b));
     Document::from_iter(fields).to_vec().unwrap_or_default()
 }
 
-/// Those of one database, or of every user database.
-pub(super) async fn entries(server: &Server, database: Option<&str>) -> Result<Vec<Entry>> {
+/// The collections and views of one database, or of every user database, sorted by name.
+pub(super) async fn list_collections(
+    server: &Server,
+    database: Option<&str>,
+) -> Result<Vec<CollectionInfo>> {
     let databases = match database {
         Some(database) => vec![database.to_owned()],
-        None => {
-            let reply = server
-                .command("admin", doc! { "listDatabases": 1, "nameOnly": true })
-                .await?;
-            let names = reply
-                .get_array("databases")?
-                .iter()
-                .filter_map(|entry| entry.as_document()?.get_str("name").ok());
-            names
-                .filter(|name| is_user_database(name))
-                .map(str::to_owned)
-                .collect()
-        }
+        None => list_user_databases(server).await?,
     };
-    let mut entries = Vec::new();
+    let mut collections = Vec::new();
     for database in databases {
-        for listed in server
+        let listing = server
             .list(&database, doc! { "listCollections": 1 })
-            .await?
-        {
-            let entry = Entry {
-                database: database.clone(),
-                name: listed.get_str("name")?.to_owned(),
-                sort: match listed.get_str("type")? {
-                    "view" => Sort::View,
-                    "timeseries" => Sort::TimeSeries,
-                    _ => Sort::Collection,
-                },
-                options: listed.get_document("options").cloned().unwrap_or_default(),
-                uuid: listed
-                    .get_document("info")
-                    .ok()
-                    .and_then(|info| info.get("uuid").cloned()),
-            };
+            .await?;
+        for listed in listing {
+            let collection = CollectionInfo::read(&database, &listed)?;
             // The work in progress of `$out` and the like is temporary.
-            if !entry.name.starts_with("system.")
-                && !entry.options.get_bool("temp").unwrap_or(false)
-            {
-                entries.push(entry);
+            let is_temporary = collection.options.get_bool("temp").unwrap_or(false);
+            if !is_system_collection(&collection.name) && !is_temporary {
+                collections.push(collection);
             }
         }
     }
-    entries.sort_by_cached_key(ToString::to_string);
-    Ok(entries)
+    collections.sort_by_cached_key(ToString::to_string);
+    Ok(collections)
 }
 
-/// What a deployment says of itself.
-pub(super) struct Greeting {
-    /// The addresses of a replica set's members.
-    pub hosts: Vec<Bson>,
-    process: Option<Bson>,
-    /// A time that no acknowledged write is after. A standalone server has none.
-    pub now: Option<Timestamp>,
-    /// The same for a sharded cluster, whose other routers may have seen later writes. It is not yet a valid time to read at.
-    pub surely_later: Option<Timestamp>,
+async fn list_user_databases(server: &Server) -> Result<Vec<String>> {
+    let command = doc! { "listDatabases": 1, "nameOnly": true };
+    let reply = server.command("admin", command).await?;
+    let names = reply
+        .get_array("databases")?
+        .iter()
+        .filter_map(|listed| listed.as_document()?.get_str("name").ok())
+        .filter(|name| is_user_database(name));
+    Ok(names.map(str::to_owned).collect())
 }
 
-impl Greeting {
-    pub async fn of(server: &Server) -> Result<Self> {
-        const MONGODB_6: i32 = 17;
-        let hello = server.command("admin", doc! { "hello": 1 }).await?;
-        if hello.get_i32("maxWireVersion").unwrap_or(0) < MONGODB_6 {
-            return Err(Error::invalid(format!(
-                "{server} is older than MongoDB 6.0, which replication needs"
-            )));
-        }
-        let now = hello.get_timestamp("operationTime").ok();
-        let clock = hello
-            .get_datetime("localTime")
-            .map_or(0, |time| time.timestamp_millis() / 1000) as u32;
-        let routes = hello.get_str("msg").is_ok_and(|role| role == "isdbgrid");
-        Ok(Self {
-            hosts: hello.get_array("hosts").cloned().unwrap_or_default(),
-            process: hello
-                .get_document("topologyVersion")
-                .ok()
-                .and_then(|version| version.get("processId").cloned()),
-            now,
-            surely_later: now.max(routes.then_some(Timestamp {
-                time: clock + 1,
-                increment: 0,
-            })),
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(kind: &str, options: Document) -> CollectionInfo {
+        let listed = doc! { "name": "c", "type": kind, "options": options };
+        CollectionInfo::read("shop", &listed).unwrap()
     }
 
-    pub fn is_same_process(&self, other: &Self) -> bool {
-        self.process.is_some() && self.process == other.process
+    #[test]
+    fn what_has_no_uuid_is_known_by_its_type_and_name() {
+        assert_eq!(listed("view", doc! {}).id(), "View shop.c");
+        assert_eq!(listed("timeseries", doc! {}).id(), "TimeSeries shop.c");
+    }
+
+    #[test]
+    fn two_spellings_of_the_same_limits_are_equal() {
+        let given = listed("collection", doc! { "capped": true, "size": 1000 });
+        let stored = doc! { "size": 1024.0, "max": i32::MAX, "capped": true, "flags": 1 };
+        let stored = listed("collection", stored);
+        assert_eq!(
+            given.changeable_options().get_i64("cappedSize").ok(),
+            Some(1024)
+        );
+        assert_eq!(given.changeable_options(), stored.changeable_options());
+        assert_eq!(given.fixed_options(), stored.fixed_options());
+    }
+
+    #[test]
+    fn the_order_of_fields_counts_only_below_the_top() {
+        let ab = doc! { "a": 1, "b": 1 };
+        let ba = doc! { "b": 1, "a": 1 };
+        assert_eq!(comparable(&ab), comparable(&ba));
+        assert_ne!(
+            comparable(&doc! { "key": ab }),
+            comparable(&doc! { "key": ba })
+        );
     }
 }

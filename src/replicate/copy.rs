@@ -1,177 +1,207 @@
-//! The full copy.
+//! The full copy of a collection's documents, in ranges of `_id` that the checkpoint follows.
+
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use tracing::{debug, info};
 
 use super::Phase;
-use super::apply::Id;
-use super::catalog::{Entry, Sort};
+use super::catalog::{CollectionInfo, CollectionType};
 use super::run::{Route, Run};
 use crate::compute::prefetch;
 use crate::error::{Curable, Error, ErrorKind, Result};
-use crate::source::server::{Find, IdRange, REQUEST_BYTES, REQUEST_DOCUMENTS};
+use crate::raw::Value;
+use crate::raw::id::Id;
+use crate::source::server::{Collection, Find, IdRange, REQUEST_BYTES, REQUEST_DOCUMENTS};
 
-const RANGE_BYTES: u64 = 32 << 20;
+/// A collection is not cut into ranges smaller than this.
+const MIN_RANGE_BYTES: u64 = 32 << 20;
+
+/// One range that is still to be copied.
+struct RangeCopy {
+    route: Route,
+    /// Its place among the collection's ranges in the checkpoint.
+    place: usize,
+    range: IdRange,
+}
 
 impl Run<'_> {
-    pub async fn plan_copy(&mut self, entry: &Entry) -> Result<Vec<Option<IdRange>>> {
-        if entry.sort == Sort::View {
+    /// The ranges in which to copy all of `original`, as the checkpoint holds them.
+    pub async fn plan_copy(&self, original: &CollectionInfo) -> Result<Vec<Option<IdRange>>> {
+        if original.is_view() {
             return Ok(Vec::new());
         }
-        let from = entry.open(&self.plan.source).await?;
-        let count = if entry.can_resume() {
-            from.bytes.unwrap_or(0) / RANGE_BYTES
-        } else {
-            1
-        };
-        Ok(from
-            .ranges((count as usize).clamp(1, self.plan.parallelism))
-            .await
-            .into_iter()
-            .map(Some)
-            .collect())
+        let from = original.open(&self.replication.source).await?;
+        let mut count = 1;
+        if original.can_resume() {
+            let by_size = from.bytes.unwrap_or(0) / MIN_RANGE_BYTES;
+            count = (by_size as usize).clamp(1, self.replication.parallelism);
+        }
+        Ok(from.ranges(count).await.into_iter().map(Some).collect())
     }
 
-    /// The target expires documents by itself. While it had an older rule than the source, it may have
-    /// removed some that the source keeps. This is stored before the rule is changed, which would hide the need.
-    pub async fn copy_again(&mut self, entry: &Entry) -> Result<()> {
-        if entry.sort != Sort::Collection {
+    /// Records that all of `original` must be copied again, because its rule of expiry has changed.
+    ///
+    /// The target expires documents by itself. While it had an older rule than the source, it may
+    /// have removed some that the source keeps. Call this before the copy's rule is changed, since
+    /// after that a later run could not see the need.
+    pub async fn copy_again(&self, original: &CollectionInfo) -> Result<()> {
+        if original.kind != CollectionType::Collection {
             return Ok(());
         }
-        let ranges = self.plan_copy(entry).await?;
-        self.lease
+        info!(collection = %original, "copying again, since its rule of expiry has changed");
+        let ranges = self.plan_copy(original).await?;
+        if let Some(tracked) = self
+            .lease
             .checkpoint
             .lock()
             .collections
-            .entry(entry.id())
-            .and_modify(|tracked| tracked.ranges = ranges);
-        self.lease.save().await?;
-        // The order of a capped collection counts, so the next attempt drops it first.
-        let anew = || {
-            Error::new(
-                ErrorKind::Interrupted,
-                format!("{entry} must be copied again"),
-            )
-            .curable(Curable::CollectionChanged)
-        };
-        if entry.can_resume() {
-            Ok(())
-        } else {
-            Err(anew())
+            .get_mut(&original.id())
+        {
+            tracked.ranges = ranges;
         }
+        self.lease.save().await?;
+        if original.can_resume() {
+            return Ok(());
+        }
+        // The order of a capped collection counts, so the next attempt drops the copy first.
+        let message = format!("{original} must be copied again");
+        Err(Error::new(ErrorKind::Interrupted, message).curable(Curable::CollectionChanged))
     }
 
+    /// Copies every range that the checkpoint has as unfinished.
     pub async fn copy(&mut self) -> Result<()> {
-        let unfinished: Vec<_> = (self.lease.checkpoint.lock().collections.iter())
-            .filter(|(_, tracked)| !tracked.is_copied())
-            .map(|(id, tracked)| (id.clone(), tracked.ranges.clone()))
-            .collect();
-        let (mut work, mut expected) = (Vec::new(), self.progress.report().documents_copied);
-        for (id, ranges) in unfinished {
+        let mut work = Vec::new();
+        let mut expected = self.progress.report().documents_copied;
+        for (id, ranges) in self.unfinished_ranges() {
             let Some(route) = self.route(&id).await? else {
                 continue;
             };
-            let there = self
-                .plan
-                .target
-                .describe(
-                    self.plan.scope.target_of(&route.entry.database),
-                    &route.entry.name,
-                    &Default::default(),
-                )
-                .await?;
-            expected += route
-                .from
-                .documents
-                .unwrap_or(0)
-                .saturating_sub(there.and_then(|copy| copy.documents).unwrap_or(0));
-            work.extend(
-                ranges
-                    .into_iter()
-                    .enumerate()
-                    .filter_map(|(place, range)| Some((route.clone(), place, range?))),
-            );
+            expected += self.documents_left(&route).await?;
+            for (place, range) in ranges.into_iter().enumerate() {
+                if let Some(range) = range {
+                    work.push(RangeCopy {
+                        route: route.clone(),
+                        place,
+                        range,
+                    });
+                }
+            }
         }
         if !work.is_empty() {
-            self.progress.update(|report| {
-                (report.phase, report.documents_expected) = (Phase::Copy, expected)
-            });
+            self.progress
+                .update(|report| report.documents_expected = expected);
+            self.progress.enter(Phase::Copy);
         }
-        let copies: Vec<_> = work
-            .iter()
-            .map(|(route, place, range)| {
-                self.without_eviction(route, self.copy_range(route, *place, range.clone()))
-            })
-            .collect();
+        let mut copies = Vec::new();
+        for task in &work {
+            copies.push(self.without_eviction(&task.route, self.copy_range(task)));
+        }
         stream::iter(copies)
-            .buffer_unordered(self.plan.parallelism)
+            .buffer_unordered(self.replication.parallelism)
             .try_collect::<()>()
             .await?;
         self.lease.save().await
     }
 
-    async fn copy_range(&self, route: &Route, place: usize, mut range: IdRange) -> Result<()> {
-        let average = route
-            .from
-            .bytes
-            .zip(route.from.documents)
-            .and_then(|(bytes, documents)| bytes.checked_div(documents));
-        let per_reply = (REQUEST_BYTES * 7 / 8 / average.unwrap_or(1).max(1) as usize)
-            .clamp(1, REQUEST_DOCUMENTS);
+    /// The id and the ranges of each original that is not wholly copied.
+    fn unfinished_ranges(&self) -> Vec<(String, Vec<Option<IdRange>>)> {
+        let checkpoint = self.lease.checkpoint.lock();
+        checkpoint
+            .collections
+            .iter()
+            .filter(|(_, tracked)| !tracked.is_copied())
+            .map(|(id, tracked)| (id.clone(), tracked.ranges.clone()))
+            .collect()
+    }
+
+    /// An estimate of how many more documents the original has than its copy.
+    async fn documents_left(&self, route: &Route) -> Result<u64> {
+        let database = self.replication.scope.target_of(&route.original.database);
+        let target = &self.replication.target;
+        let copy = target
+            .describe(database, &route.original.name, &Arc::default())
+            .await?;
+        let copied = copy.and_then(|copy| copy.documents).unwrap_or(0);
+        Ok(route.from.documents.unwrap_or(0).saturating_sub(copied))
+    }
+
+    async fn copy_range(&self, task: &RangeCopy) -> Result<()> {
+        let route = &task.route;
+        debug!(collection = %route.original, range = task.place, "copying a range");
         let find = Find {
-            batch_size: Some(per_reply as u32),
+            batch_size: Some(documents_per_request(&route.from)),
             after: self.read_after,
             ..Find::default()
         };
-        let in_ranges = route.entry.can_resume();
-        let mut batches = prefetch(if in_ranges {
-            route.from.read_range(find, range.clone())
+        let in_id_order = route.original.can_resume();
+        let mut batches = prefetch(if in_id_order {
+            route.from.read_range(find, task.range.clone())
         } else {
             route.from.read(find)
         });
-        let record = |left: Option<IdRange>| {
-            self.lease
-                .checkpoint
-                .lock()
-                .collections
-                .entry(route.id.clone())
-                .and_modify(|tracked| tracked.ranges[place] = left);
-        };
-        let mut last: Option<Id> = None;
-        while let Some(batch) = batches
-            .try_next()
-            .await
-            .map_err(|error| error.at(&route.entry))?
-        {
+        let mut last_id = None;
+        while let Some(batch) = batches.next().await {
+            let batch = batch.map_err(|error| error.at(&route.original))?;
             let documents = batch.to_vec()?;
-            let ids = || {
-                documents
-                    .iter()
-                    .filter_map(|document| document.get("_id"))
-                    .filter(|_| in_ranges)
-            };
-            let pairs = last
-                .iter()
-                .map(Id::value)
-                .chain(ids())
-                .zip(ids().skip(usize::from(last.is_none())));
-            for id in pairs
-                .filter(|(before, id)| before == id)
-                .map(|(_, id)| id)
-                .collect::<Vec<_>>()
-            {
-                self.check_single(route, id).await?;
+            if in_id_order {
+                last_id = self.check_neighbours(route, last_id, &documents).await?;
             }
             self.put(route, &documents, &[]).await?;
+            let copied = documents.len() as u64;
             self.progress
-                .update(|report| report.documents_copied += documents.len() as u64);
-            if let Some(id) = ids().next_back().map(Id::of) {
-                range.start = id.to_bson()?;
-                // No range can start at its own end, which only the `_id` MaxKey is.
-                record((range.start != range.end).then(|| range.clone()));
-                last = Some(id);
+                .update(|report| report.documents_copied += copied);
+            if let Some(id) = &last_id {
+                self.record_left(task, rest_of(&task.range, id)?);
             }
         }
-        record(None);
+        self.record_left(task, None);
         Ok(())
     }
+
+    /// Looks among `documents`, which are in `_id` order and come after `last_id`, for an `_id`
+    /// that is on two shards. Gives the last `_id` so far.
+    async fn check_neighbours(
+        &self,
+        route: &Route,
+        last_id: Option<Id>,
+        documents: &[Value<'_>],
+    ) -> Result<Option<Id>> {
+        let mut previous = last_id.as_ref().map(Id::value);
+        for document in documents {
+            if let Some(id) = document.get("_id") {
+                if previous == Some(id) {
+                    self.check_single(route, id).await?;
+                }
+                previous = Some(id);
+            }
+        }
+        Ok(previous.map(Id::of))
+    }
+
+    fn record_left(&self, task: &RangeCopy, left: Option<IdRange>) {
+        let mut checkpoint = self.lease.checkpoint.lock();
+        checkpoint.set_range(&task.route.id, task.place, left);
+    }
+}
+
+/// The part of `range` from `id` on.
+fn rest_of(range: &IdRange, id: &Id) -> Result<Option<IdRange>> {
+    let start = id.to_bson()?;
+    // No range can start at its own end, which happens only with the `_id` MaxKey.
+    if start == range.end {
+        return Ok(None);
+    }
+    let end = range.end.clone();
+    Ok(Some(IdRange { start, end }))
+}
+
+/// How many documents to read in one reply, so that they will most likely fit one write.
+fn documents_per_request(collection: &Collection) -> u32 {
+    let average_bytes = match (collection.bytes, collection.documents) {
+        (Some(bytes), Some(documents)) if documents > 0 => (bytes / documents).max(1),
+        _ => 1,
+    };
+    let fitting = REQUEST_BYTES * 7 / 8 / average_bytes as usize;
+    fitting.clamp(1, REQUEST_DOCUMENTS) as u32
 }

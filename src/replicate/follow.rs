@@ -1,271 +1,241 @@
-//! The live changes.
+//! Follows the source's change stream, a round of replies at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use bson::{DateTime, Document, Timestamp, doc};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use bson::{Document, Timestamp};
+use futures::{StreamExt, TryStreamExt, stream};
+use tracing::debug;
 
 use super::Phase;
-use super::apply::{Id, Touch};
-use super::catalog::id_of_uuid;
-use super::checkpoint::Position;
-use super::run::Run;
+use super::checkpoint::{DocumentKey, Waiting};
+use super::run::{Route, Run};
+use super::touched::{Touched, Touches};
 use crate::compute::prefetch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::Value;
 use crate::raw::json::describe;
-use crate::source::server::{Changes, requests};
+use crate::source::server::{Changes, StreamPosition, requests};
 
+/// The most replies that are applied together, if that many have already come.
+const REPLIES_PER_ROUND: usize = 4;
 const IDS_PER_READ: usize = 2000;
-/// Some changes to a sharded catalog have no event.
+/// How often the catalog is looked at with no event to ask for it. Some changes to a sharded
+/// catalog have none.
 const CATALOG_INTERVAL: Duration = Duration::from_secs(60);
+/// How often an index that could not be built is tried again.
 const INDEX_RETRY: Duration = Duration::from_secs(1);
-/// How long a unique value may stay taken once no change is outstanding that could free it.
+/// How long a document or index may stay blocked once no change is outstanding that could free it.
 const MAX_BLOCKED: Duration = Duration::from_secs(30);
+/// With a lag below this, no change counts as outstanding.
 const CAUGHT_UP: Duration = Duration::from_secs(1);
 
-/// What a batch of events comes to.
+/// Some replies of the change stream, which are applied together.
 #[derive(Default)]
-struct Touched {
-    documents: HashMap<String, HashMap<Id, Touch>>,
-    catalog: bool,
-    changes: usize,
-    /// The cluster time and the wall time of the last event.
-    last: Option<(Timestamp, i64)>,
+struct Round {
+    touched: Touched,
+    /// The resume token of the last reply, and the time in it.
+    token: Document,
+    reached: Option<Timestamp>,
+    /// The last reply had no events.
+    is_quiet: bool,
+}
+
+impl Round {
+    /// Whether every event up to and at `time` has come.
+    ///
+    /// One event at that time is no proof: those of a transaction share their time, and may fill
+    /// several replies.
+    fn is_past(&self, time: Timestamp) -> bool {
+        (self.is_quiet && self.reached >= Some(time)) || self.touched.last_time > Some(time)
+    }
+}
+
+/// The moments that decide when to look at the catalog, and when to give up on an index.
+struct CatalogTimes {
+    last_look: Instant,
+    /// Since when an index has failed although the target was caught up.
+    index_blocked_since: Instant,
+}
+
+/// The touched documents of one collection, ready to be read.
+struct Refresh<'a> {
+    route: Route,
+    /// Those that were not inserted, and then the others in the order of their inserts.
+    ids: Vec<Value<'a>>,
+    touches: &'a Touches,
 }
 
 impl Run<'_> {
-    /// Only the keys are asked for, so no event can pass the size limit.
-    pub async fn watch(&self, position: Position) -> Result<BoxStream<'static, Result<Changes>>> {
-        let database = self.plan.scope.source_database();
-        let mut options =
-            doc! { "showExpandedEvents": true, "allChangesForCluster": database.is_none() };
-        options.extend(match position {
-            Position::At(time) => doc! { "startAtOperationTime": time },
-            Position::After(token) => doc! { "startAfter": token },
-        });
-        let fields = [
-            "operationType",
-            "ns",
-            "to",
-            "collectionUUID",
-            "documentKey._id",
-            "clusterTime",
-            "wallTime",
-        ];
-        let fields: Document = fields
-            .into_iter()
-            .map(|field| (field.to_owned(), 1.into()))
-            .collect();
-        self.plan
-            .source
-            .watch(
-                database,
-                vec![
-                    doc! { "$changeStream": options },
-                    doc! { "$project": fields },
-                ],
-            )
-            .await
-    }
-
-    /// With `until`, ends once every change up to then has been applied.
+    /// Applies changes for ever or, with `until`, until every change up to then has been applied.
     pub async fn follow(&mut self, until: Option<Timestamp>) -> Result<()> {
-        let (mut last_look, mut index_blocked) = (Instant::now(), Instant::now());
-        // Dropping the database ends its stream.
+        let mut times = CatalogTimes {
+            last_look: Instant::now(),
+            index_blocked_since: Instant::now(),
+        };
+        // Dropping a database ends its stream, and then another is opened.
         loop {
             let Some(position) = self.lease.checkpoint.lock().position.clone() else {
                 return Ok(());
             };
-            let mut replies = prefetch(self.watch(position).await?).ready_chunks(4);
-            while let Some(replies) = replies.next().await {
-                let (mut touched, mut token, mut quiet) =
-                    (Touched::default(), Document::new(), false);
-                for reply in replies {
-                    let Changes {
-                        events,
-                        token: after,
-                    } = reply?;
-                    let events = events.to_vec()?;
-                    events
-                        .iter()
-                        .try_for_each(|event| self.note(*event, &mut touched))?;
-                    (token, quiet) = (after, events.is_empty());
-                }
-                let lag = |(_, wall): (Timestamp, i64)| {
-                    Duration::from_millis((DateTime::now().timestamp_millis() - wall).max(0) as u64)
-                };
-                let caught_up = quiet || touched.last.map(lag) < Some(CAUGHT_UP);
-                self.read_after = self.read_after.max(touched.last.map(|(time, _)| time));
-
-                let retries_index =
-                    self.index_fault.is_some() && caught_up && last_look.elapsed() > INDEX_RETRY;
-                if touched.catalog || retries_index || last_look.elapsed() > CATALOG_INTERVAL {
-                    self.bring_up_to_date(false).await?;
-                    last_look = Instant::now();
-                }
-                self.progress.enter(Phase::Changes);
-                self.apply(touched.documents, caught_up).await?;
-
-                let reached = token_time(&token);
-                let waiting = {
-                    let mut checkpoint = self.lease.checkpoint.lock();
-                    checkpoint.position = Some(Position::After(token));
-                    checkpoint.last_event =
-                        touched.last.map(|(time, _)| time).or(checkpoint.last_event);
-                    checkpoint.waiting.len() as u64
-                };
-                self.progress.update(|report| {
-                    report.changes_applied += touched.changes as u64;
-                    (report.lag, report.documents_waiting) =
-                        (Some(touched.last.map(lag).unwrap_or_default()), waiting);
-                });
-                match &self.index_fault {
-                    Some(fault)
-                        if caught_up && index_blocked.elapsed() > MAX_BLOCKED && retries_index =>
-                    {
-                        return Err(fault.clone());
-                    }
-                    Some(_) if caught_up => {}
-                    _ => index_blocked = Instant::now(),
-                }
-                // The events of a transaction share their time, and may fill several replies.
-                let is_past = |until| {
-                    quiet && reached >= Some(until)
-                        || touched.last.is_some_and(|(time, _)| time > until)
-                };
-                if until.is_some_and(is_past) && waiting == 0 && self.index_fault.is_none() {
+            let database = self.replication.scope.source_database();
+            let replies = self.replication.source.watch(database, position).await?;
+            let mut rounds = prefetch(replies).ready_chunks(REPLIES_PER_ROUND);
+            while let Some(replies) = rounds.next().await {
+                let mut round = self.read_round(replies)?;
+                self.apply_round(&mut round, &mut times).await?;
+                if until.is_some_and(|until| round.is_past(until)) && !self.is_blocked() {
                     return self.lease.save().await;
                 }
             }
         }
     }
 
-    fn note(&self, event: Value<'_>, touched: &mut Touched) -> Result<()> {
-        let field = |name| event.get(name).unwrap_or(Value::NULL);
-        let time = time_of(event);
-        touched.last = Some((
-            time,
-            event
-                .get("wallTime")
-                .map_or(i64::from(time.time) * 1000, Value::i64),
-        ));
+    /// Whether a document or an index is still kept off the target.
+    fn is_blocked(&self) -> bool {
+        self.index_fault.is_some() || !self.lease.checkpoint.lock().waiting.is_empty()
+    }
 
-        let selected = |namespace: Value<'_>| {
-            let part = |name| namespace.get(name).and_then(Value::as_str);
-            part("db").is_some_and(|database| {
-                part("coll").is_none_or(|name| self.plan.scope.selects(database, name))
-            })
-        };
-        let collection = event
-            .get("collectionUUID")
-            .map(Value::binary)
-            .transpose()?
-            .map(|(_, uuid)| id_of_uuid(uuid));
-        let is_known = collection
-            .as_ref()
-            .is_some_and(|id| self.known.contains_key(id));
-        if !is_known && !selected(field("ns")) && !selected(field("to")) {
-            return Ok(());
+    fn read_round(&self, replies: Vec<Result<Changes>>) -> Result<Round> {
+        let is_known = |id: &str| self.originals.contains_key(id);
+        let mut round = Round::default();
+        for changes in replies {
+            let changes = changes?;
+            let events = changes.events()?;
+            round.is_quiet = events.is_empty();
+            for event in events {
+                round
+                    .touched
+                    .add(event, &self.replication.scope, is_known)?;
+            }
+            round.reached = changes.reached();
+            round.token = changes.token;
         }
-        touched.changes += 1;
-        match (
-            field("operationType").as_str(),
-            field("documentKey").get("_id"),
-            collection,
-        ) {
-            (
-                Some(verb @ ("insert" | "update" | "replace" | "delete")),
-                Some(id),
-                Some(collection),
-            ) => {
-                let touch = touched
-                    .documents
-                    .entry(collection)
-                    .or_default()
-                    .entry(Id::of(id))
-                    .or_default();
-                touch.deleted |= verb == "delete";
-                touch.inserted = (verb == "insert")
-                    .then_some(touched.changes)
-                    .or(touch.inserted);
-                touched.catalog |= !is_known;
+        Ok(round)
+    }
+
+    /// Brings the catalog up to date if need be, then the documents, and then the checkpoint.
+    async fn apply_round(&mut self, round: &mut Round, times: &mut CatalogTimes) -> Result<()> {
+        let touched = &mut round.touched;
+        let caught_up = round.is_quiet || touched.lag() < CAUGHT_UP;
+        self.read_after = self.read_after.max(touched.last_time);
+
+        let since_look = times.last_look.elapsed();
+        let retries_index = self.index_fault.is_some() && caught_up && since_look > INDEX_RETRY;
+        if touched.catalog || retries_index || since_look > CATALOG_INTERVAL {
+            debug!(
+                has_event = touched.catalog,
+                retries_index, "looking at the catalog again"
+            );
+            self.bring_up_to_date().await?;
+            times.last_look = Instant::now();
+        }
+        self.progress.enter(Phase::Changes);
+        self.apply_documents(&mut touched.documents, caught_up)
+            .await?;
+        self.record(round);
+
+        match &self.index_fault {
+            Some(fault) if caught_up => {
+                if retries_index && times.index_blocked_since.elapsed() > MAX_BLOCKED {
+                    return Err(fault.clone());
+                }
             }
-            (Some("insert" | "update" | "replace" | "delete"), ..) => {
-                return Err(Error::new(
-                    ErrorKind::Server,
-                    "the source's change events lack the _id or the collection's UUID",
-                ));
-            }
-            _ => touched.catalog = true,
+            _ => times.index_blocked_since = Instant::now(),
         }
         Ok(())
     }
 
-    async fn apply(
+    /// Moves the checkpoint and the report past a round that has been applied.
+    fn record(&self, round: &Round) {
+        let mut checkpoint = self.lease.checkpoint.lock();
+        checkpoint.position = Some(StreamPosition::After(round.token.clone()));
+        checkpoint.last_event = round.touched.last_time.or(checkpoint.last_event);
+        let waiting = checkpoint.waiting.len() as u64;
+        drop(checkpoint);
+        self.progress.update(|report| {
+            report.changes_applied += round.touched.changes as u64;
+            report.lag = Some(round.touched.lag());
+            report.documents_waiting = waiting;
+        });
+    }
+
+    /// Refreshes the `touched` documents, and those that wait for a unique value.
+    async fn apply_documents(
         &mut self,
-        mut touched: HashMap<String, HashMap<Id, Touch>>,
+        touched: &mut HashMap<String, Touches>,
         caught_up: bool,
     ) -> Result<()> {
-        // They stay in the checkpoint until they are written. One that is refused again is noted anew.
-        let (waited, start) = (self.lease.checkpoint.lock().waiting.clone(), Instant::now());
-        for (collection, id) in waited.keys() {
-            touched
-                .entry(collection.clone())
-                .or_default()
-                .entry(id.clone())
-                .or_default();
+        // Those that wait stay in the checkpoint until they have been written.
+        let waited = self.lease.checkpoint.lock().waiting.clone();
+        let start = Instant::now();
+        for key in waited.keys() {
+            let touches = touched.entry(key.collection.clone()).or_default();
+            touches.entry(key.id.clone()).or_default();
         }
         let mut work = Vec::new();
-        for (collection, touches) in &touched {
-            let mut ids: Vec<_> = touches.iter().collect();
-            ids.sort_unstable_by_key(|(id, touch)| (touch.inserted, *id));
-            let ids: Vec<_> = ids.into_iter().map(|(id, _)| id.value()).collect();
-            work.extend(
-                self.route(collection)
-                    .await?
-                    .map(|route| (route, ids, touches)),
-            );
+        for (collection, touches) in &*touched {
+            if let Some(route) = self.route(collection).await? {
+                work.push(Refresh {
+                    route,
+                    ids: in_insert_order(touches),
+                    touches,
+                });
+            }
         }
-        let (run, mut turns) = (&*self, Vec::new());
-        for (route, ids, touches) in &work {
-            let reads: Vec<_> = requests(ids, IDS_PER_READ).collect();
-            let in_order = if route.entry.is_capped() {
+        self.refresh_all(&work).await?;
+        self.update_waiting(&waited, start, caught_up)
+    }
+
+    /// Runs the reads of `work` side by side, but those of one capped collection in their order.
+    async fn refresh_all(&self, work: &[Refresh<'_>]) -> Result<()> {
+        let mut tasks = Vec::new();
+        for refresh in work {
+            let reads: Vec<_> = requests(&refresh.ids, IDS_PER_READ).collect();
+            let reads_per_task = if refresh.route.original.is_capped() {
                 reads.len().max(1)
             } else {
                 1
             };
-            for reads in reads.chunks(in_order).map(<[_]>::to_vec) {
-                turns.push(run.without_eviction(route, async move {
+            for reads in reads.chunks(reads_per_task) {
+                let reads = reads.to_vec();
+                tasks.push(self.without_eviction(&refresh.route, async move {
                     for ids in reads {
-                        run.refresh(route, ids, |id| {
-                            touches.get(id).copied().unwrap_or_default()
-                        })
-                        .await?;
+                        self.refresh(&refresh.route, ids, refresh.touches).await?;
                     }
                     Ok(())
                 }));
             }
         }
-        stream::iter(turns)
-            .buffer_unordered(self.plan.parallelism)
-            .try_collect::<()>()
-            .await?;
+        stream::iter(tasks)
+            .buffer_unordered(self.replication.parallelism)
+            .try_collect()
+            .await
+    }
 
+    /// Keeps as waiting only the documents that have been refused since `start`, and fails if one
+    /// has waited too long.
+    ///
+    /// A document's time runs only while the target is `caught_up`, since until then a change that
+    /// frees it may still come.
+    fn update_waiting(
+        &self,
+        waited: &BTreeMap<DocumentKey, Waiting>,
+        start: Instant,
+        caught_up: bool,
+    ) -> Result<()> {
         let waiting = &mut self.lease.checkpoint.lock().waiting;
         waiting.retain(|_, refused| refused.since >= start);
-        for (key, refused) in waiting.iter_mut().filter(|_| caught_up) {
-            refused.since = waited
-                .get(key)
-                .map_or(refused.since, |earlier| earlier.since);
+        if !caught_up {
+            return Ok(());
+        }
+        for (key, refused) in waiting {
+            if let Some(earlier) = waited.get(key) {
+                refused.since = earlier.since;
+            }
             if refused.since.elapsed() > MAX_BLOCKED {
-                let message = format!(
-                    "the target keeps refusing _id {}: {}",
-                    describe(key.1.value()),
-                    refused.cause
-                );
+                let id = describe(key.id.value());
+                let message = format!("the target keeps refusing _id {id}: {}", refused.cause);
                 return Err(Error::new(ErrorKind::Server, message)
                     .advise("Remove the document that is in its way"));
             }
@@ -274,16 +244,8 @@ impl Run<'_> {
     }
 }
 
-pub(super) fn time_of(event: Value<'_>) -> Timestamp {
-    let (time, increment) = event.get("clusterTime").unwrap_or(Value::NULL).timestamp();
-    Timestamp { time, increment }
-}
-
-/// A resume token is hex text that starts with a type byte and the cluster time.
-pub(super) fn token_time(token: &Document) -> Option<Timestamp> {
-    let number = |digits| u32::from_str_radix(token.get_str("_data").ok()?.get(digits)?, 16).ok();
-    Some(Timestamp {
-        time: number(2..10)?,
-        increment: number(10..18)?,
-    })
+fn in_insert_order(touches: &Touches) -> Vec<Value<'_>> {
+    let mut sorted: Vec<_> = touches.iter().collect();
+    sorted.sort_unstable_by_key(|(id, touch)| (touch.inserted, *id));
+    sorted.into_iter().map(|(id, _)| id.value()).collect()
 }

@@ -1,104 +1,101 @@
 //! Makes sure that the source's history is the one that the checkpoint is part of.
 //!
-//! A server takes any position that its oplog covers, even after it has been rebuilt or restored from a backup.
+//! A server accepts any position that its oplog covers, even after it has been rebuilt or restored
+//! from a backup. So a stream that opens is no proof.
 
 use bson::Timestamp;
 use futures::TryStreamExt;
 
-use super::catalog::{Entry, entries};
-use super::checkpoint::Position;
-use super::follow::{time_of, token_time};
+use super::hello::Hello;
 use super::run::Run;
-use crate::error::{Curable, Result, refuse};
-use crate::raw::Value;
-
-const AFRESH: &str = "Nothing was changed. To drop what was copied and start afresh, add --restart";
+use crate::error::{Curable, Error, Result};
+use crate::source::server::{ChangeEvent, Operation, StreamPosition};
 
 impl Run<'_> {
-    /// Also sets the position of a first run.
+    /// Refuses a source that lacks the checkpoint's history. A first run gets the position `now`.
     pub async fn check_history(&self, now: Timestamp) -> Result<()> {
-        let (position, last_event, tracked) = {
-            let checkpoint = &mut *self.lease.checkpoint.lock();
-            if checkpoint.position.is_none() && !checkpoint.collections.is_empty() {
-                refuse!(
-                    "the source had no change stream when it was copied, so changes since then are unknown. {AFRESH}"
-                );
-            }
-            let position = checkpoint.position.get_or_insert(Position::At(now)).clone();
-            (
-                position,
-                checkpoint.last_event,
-                checkpoint
-                    .collections
-                    .keys()
-                    .cloned()
-                    .collect::<std::collections::HashSet<_>>(),
-            )
-        };
-        // Lost history shows before a long copy, and not after it.
-        self.watch(position.clone()).await?.try_next().await?;
-
-        if let Some(seen) = last_event {
-            match self
-                .finds_event(Position::At(seen), seen, |event| time_of(event) == seen)
-                .await
-            {
-                Ok(false) => refuse!(
-                    "the source lacks a change that has been replicated, so it was rebuilt or restored from a backup. {AFRESH}"
-                ),
-                Err(error) if error.curable != Some(Curable::HistoryLost) => return Err(error),
-                _ => {}
-            }
-        }
-        let present = entries(&self.plan.source, self.plan.scope.source_database()).await?;
-        let all_gone = !tracked.is_empty()
-            && !present
-                .iter()
-                .map(Entry::id)
-                .any(|id| tracked.contains(&id));
-        let removes = |event: Value<'_>| {
-            let verb = event
-                .get("operationType")
-                .and_then(Value::as_str)
-                .unwrap_or_default();
-            matches!(
-                verb,
-                "drop" | "dropDatabase" | "rename" | "invalidate" | "reshardCollection"
-            )
-        };
-        let now = super::catalog::Greeting::of(&self.plan.source)
+        let position = self.position_or(now)?;
+        // One reply shows lost history before a long copy, and not after it.
+        let database = self.replication.scope.source_database();
+        let source = &self.replication.source;
+        source
+            .watch(database, position.clone())
             .await?
-            .now
-            .unwrap_or(now);
-        if all_gone && !self.finds_event(position, now, removes).await? {
-            refuse!(
-                "the source has none of the collections that were copied, and never dropped them, so it was rebuilt. {AFRESH}"
-            );
-        }
-        Ok(())
+            .try_next()
+            .await?;
+        self.check_last_event().await?;
+        self.check_originals_remain(position, now).await
     }
 
-    async fn finds_event(
-        &self,
-        from: Position,
-        until: Timestamp,
-        wanted: impl Fn(Value<'_>) -> bool,
-    ) -> Result<bool> {
-        let mut replies = self.watch(from).await?;
-        while let Some(reply) = replies.try_next().await? {
-            let events = reply.events.to_vec()?;
-            if events.iter().any(|event| wanted(*event)) {
-                return Ok(true);
-            }
-            if events
-                .last()
-                .map_or(token_time(&reply.token) > Some(until), |last| {
-                    time_of(*last) > until
-                })
-            {
-                break;
-            }
+    /// The checkpoint's position, which is set to `now` if nothing has been copied yet.
+    fn position_or(&self, now: Timestamp) -> Result<StreamPosition> {
+        let mut checkpoint = self.lease.checkpoint.lock();
+        if checkpoint.position.is_none() && !checkpoint.collections.is_empty() {
+            return Err(other_history(
+                "the source had no change stream when it was copied, \
+                 so changes since then are unknown",
+            ));
         }
-        Ok(false)
+        Ok(checkpoint
+            .position
+            .get_or_insert(StreamPosition::At(now))
+            .clone())
     }
+
+    /// The last event that was replicated must be in the source's oplog, if that reaches so far.
+    async fn check_last_event(&self) -> Result<()> {
+        let Some(seen) = self.lease.checkpoint.lock().last_event else {
+            return Ok(());
+        };
+        let database = self.replication.scope.source_database();
+        let source = &self.replication.source;
+        let is_it = |event: ChangeEvent<'_>| event.time() == seen;
+        match source
+            .has_event(database, StreamPosition::At(seen), seen, is_it)
+            .await
+        {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(other_history(
+                "the source lacks a change that has been replicated, \
+                 so it was rebuilt or restored from a backup",
+            )),
+            Err(error) if error.curable == Some(Curable::HistoryLost) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// If every original has gone, an event since `position` must say that something was removed.
+    async fn check_originals_remain(&self, position: StreamPosition, now: Timestamp) -> Result<()> {
+        let on_source = self.replication.list_source().await?;
+        let all_are_gone = {
+            let checkpoint = self.lease.checkpoint.lock();
+            !checkpoint.collections.is_empty()
+                && !on_source.iter().any(|each| checkpoint.tracks(&each.id()))
+        };
+        if !all_are_gone {
+            return Ok(());
+        }
+        let database = self.replication.scope.source_database();
+        let source = &self.replication.source;
+        // The search must reach past the listing, since a drop may have come just before that.
+        let until = Hello::of(source).await?.now.unwrap_or(now);
+        let is_removal = |event: ChangeEvent<'_>| event.operation() == Operation::Removal;
+        if source
+            .has_event(database, position, until, is_removal)
+            .await?
+        {
+            return Ok(());
+        }
+        Err(other_history(
+            "the source has none of the collections that were copied, and never dropped them, \
+             so it was rebuilt",
+        ))
+    }
+}
+
+/// The error for a source whose history does not continue the checkpoint.
+fn other_history(message: &str) -> Error {
+    Error::invalid(format!("{message}. Nothing was changed"))
+        .advise("To drop what was copied and start afresh, set Replication::restart")
+        .on_command_line("To drop what was copied and start afresh, add --restart")
 }

@@ -1,311 +1,172 @@
-//! One run: its checks, its attempts, and its end.
+//! The state of one run, and the steps of one attempt.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use bson::{Document, Timestamp, doc};
+use tracing::{debug, info};
 
-use super::catalog::{Entry, Greeting, entries};
+use super::catalog::CollectionInfo;
+use super::checks::origin_of;
+use super::hello::Hello;
 use super::lease::{KEEP_EMPTY_TIMESTAMPS, Lease};
-use super::scope::matches;
-use super::{Replication, ReplicationProgress};
-use crate::error::{Curable, Error, ErrorKind, Result, refuse, suggestion};
+use super::{Phase, Replication, ReplicationProgress};
+use crate::error::{Error, Result};
 use crate::source::server::{Collection, Destination, majority};
 
-/// How long faults may follow one another with nothing done in between.
-const PATIENCE: Duration = Duration::from_secs(300);
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
-
+/// What one call of [`Replication::run`] knows beside its checkpoint. It lasts through attempts.
 pub(super) struct Run<'a> {
-    pub plan: &'a Replication,
+    pub replication: &'a Replication,
     pub progress: &'a ReplicationProgress,
     pub lease: &'a Lease,
-    /// Fields of every write of documents.
+    /// Further fields of every command that writes documents.
     pub write_options: Document,
-    /// The source's collections at the last look, by id.
-    pub known: HashMap<String, Entry>,
-    /// Those that have been read or written since.
+    /// The selected collections of the source at the last look at its catalog, by id.
+    pub originals: HashMap<String, CollectionInfo>,
+    /// The routes of those originals that have been needed since that look.
     pub routes: HashMap<String, Route>,
-    /// Every read is at least as new as this. `None` for a standalone server.
+    /// Every read is at least as new as this. It is `None` for a standalone source.
     pub read_after: Option<Timestamp>,
     /// Why an index cannot be built yet, if one cannot.
     pub index_fault: Option<Error>,
+    /// The user has had the notice that some collections are copied but not followed.
     pub told_of_copy_only: bool,
+    /// The stored checkpoint has been accepted or replaced, which must happen only once.
+    has_begun: bool,
 }
 
+/// An original that is open for reading, and its copy for writing.
 #[derive(Clone)]
 pub(super) struct Route {
+    /// The id of the original.
     pub id: String,
-    pub entry: Entry,
+    pub original: CollectionInfo,
     pub from: Collection,
     pub to: Destination,
 }
 
-impl Replication {
-    /// Runs until `stop` resolves or, with [`once`](Self::once), until it has caught up.
-    ///
-    /// It rides out elections and lost connections. However it ends, the next run goes on from its checkpoint.
-    pub async fn run(
-        &self,
-        progress: &ReplicationProgress,
-        stop: impl Future<Output = ()>,
-    ) -> Result<()> {
-        let mut stop = std::pin::pin!(stop);
-        let start = async {
-            let greeting = self.check_sides().await?;
-            Ok::<_, Error>((
-                greeting,
-                Lease::take(&self.target, self.scope.target_database()).await?,
-            ))
-        };
-        let (greeting, lease) = tokio::select! {
-            started = start => started?,
-            () = &mut stop => return Ok(()),
-        };
-        let outcome = tokio::select! {
-            outcome = Box::pin(self.attempts(&greeting, &lease, progress)) => outcome,
-            lost = lease.keep() => return Err(lost),
-            () = stop => Ok(()),
-        };
-        // A checkpoint that stays behind only costs the next run some work.
-        tokio::time::timeout(RELEASE_TIMEOUT, lease.release())
-            .await
-            .ok();
-        outcome
-    }
-
-    /// Gives the source's greeting.
-    pub(super) async fn check_sides(&self) -> Result<Greeting> {
-        let (source, target) =
-            tokio::try_join!(Greeting::of(&self.source), Greeting::of(&self.target))?;
-        let (ours, theirs) = tokio::try_join!(
-            entries(&self.source, self.scope.source_database()),
-            entries(&self.target, self.scope.target_database())
-        )?;
-        if source.is_same_process(&target)
-            && self.scope.source_database() == self.scope.target_database()
-        {
-            refuse!(
-                "the source and the target are the same; give two different databases or servers"
-            );
-        }
-        let ids: std::collections::HashSet<_> = ours
-            .iter()
-            .filter(|entry| entry.has_uuid())
-            .map(Entry::id)
-            .collect();
-        if let Some(shared) = theirs.iter().find(|entry| ids.contains(&entry.id())) {
-            refuse!(
-                "the source and the target are the same, since {shared} has one UUID on both; if the target is a copy of the source's files, drop its collections first"
-            );
-        }
-        Ok(source)
-    }
-
-    /// A name that selects nothing is more likely a slip than a collection to come.
-    pub(super) fn check_selection(&self, all: &[Entry]) -> Result<()> {
-        let names: Vec<_> = all
-            .iter()
-            .map(|entry| self.scope.name_of(&entry.database, &entry.name))
-            .collect();
-        let unmatched = |pattern: &&String| {
-            !pattern.contains('*') && !names.iter().any(|name| matches(pattern, name))
-        };
-        let message = match self.scope.include.iter().find(unmatched) {
-            Some(name) => format!(
-                "the source has no collection {name}{}",
-                suggestion(name, &names)
-            ),
-            None if all
-                .iter()
-                .any(|entry| self.scope.selects(&entry.database, &entry.name)) =>
-            {
-                return Ok(());
-            }
-            None if all.is_empty() => format!(
-                "{} has no collections; check the name of the database",
-                self.source
-            ),
-            None => "the patterns select none of the source's collections".to_owned(),
-        };
-        Err(Error::new(ErrorKind::NotFound, message))
-    }
-
-    async fn attempts(
-        &self,
-        greeting: &Greeting,
-        lease: &Lease,
-        progress: &ReplicationProgress,
-    ) -> Result<()> {
-        let mut run = Run {
-            plan: self,
+impl<'a> Run<'a> {
+    pub fn new(
+        replication: &'a Replication,
+        progress: &'a ReplicationProgress,
+        lease: &'a Lease,
+    ) -> Self {
+        Self {
+            replication,
             progress,
             lease,
             write_options: Document::new(),
-            known: HashMap::new(),
+            originals: HashMap::new(),
             routes: HashMap::new(),
             read_after: None,
             index_fault: None,
             told_of_copy_only: false,
-        };
-        let (mut adopted, mut failures, mut healthy, mut last_refusal) =
-            (false, 0, Instant::now(), String::new());
-        loop {
-            let (before, start) = (progress.report(), Instant::now());
-            let attempt = async {
-                lease.await_stray_writes().await;
-                if !adopted {
-                    run.adopt_checkpoint(greeting).await?;
-                    adopted = true;
-                }
-                run.attempt(greeting.surely_later.filter(|_| self.once))
-                    .await
-            };
-            let Err(error) = attempt.await else {
-                return Ok(());
-            };
-            let after = progress.report();
-            if (after.documents_copied, after.changes_applied)
-                != (before.documents_copied, before.changes_applied)
-                || start.elapsed() > PATIENCE / 4
-            {
-                (failures, healthy) = (0, Instant::now());
-            }
-            match &error.curable {
-                Some(Curable::HistoryLost) => {
-                    return Err(error.at("the source's oplog no longer reaches back to the checkpoint, so changes are lost").advise(
-                        "To start afresh, run the same command with --restart. A larger oplog allows for longer pauses",
-                    ));
-                }
-                _ if healthy.elapsed() > PATIENCE => {
-                    return Err(error
-                        .advise("Gave up after five minutes; the same command goes on from here"));
-                }
-                Some(Curable::CollectionChanged) => {}
-                _ if error.is_transient() => {
-                    progress.notice(format!("going on from the checkpoint after: {error}"))
-                }
-                // A document may be newer than the catalog that it was written under, such as an index that it breaks.
-                _ if error.kind() == ErrorKind::Server
-                    && std::mem::replace(&mut last_refusal, error.to_string()) != last_refusal
-                    && failures < 3 => {}
-                _ => return Err(error),
-            }
-            failures = (failures + 1).min(7);
-            tokio::time::sleep(Duration::from_millis(20 << failures)).await;
+            has_begun: false,
         }
     }
-}
 
-impl Run<'_> {
-    /// The stored checkpoint must be of this source: another's would have its collections dropped as gone.
-    async fn adopt_checkpoint(&mut self, greeting: &Greeting) -> Result<()> {
-        let (plan, scope) = (self.plan, &self.plan.scope);
-        self.write_options =
-            doc! { "ordered": false, "writeConcern": majority(), "comment": self.lease.comment() };
+    /// Goes on from the checkpoint, until the run is done or there is a fault.
+    ///
+    /// `at_start` is what the source said when the run began.
+    pub async fn attempt(&mut self, at_start: &Hello) -> Result<()> {
+        self.lease.await_stray_writes().await;
+        if !self.has_begun {
+            self.choose_write_options().await?;
+            self.adopt_checkpoint(at_start).await?;
+            self.has_begun = true;
+        }
+        let now = Hello::of(&self.replication.source).await?.now;
+        if let Some(now) = now {
+            self.check_history(now).await?;
+        }
+        self.progress.enter(Phase::Schema);
+        self.bring_up_to_date().await?;
+        if now.is_none() {
+            // A standalone source has no changes to follow, so none will mend an index.
+            return self.index_fault.take().map_or(Ok(()), Err);
+        }
+        if self.replication.once {
+            self.follow(at_start.surely_later).await
+        } else {
+            self.follow(None).await
+        }
+    }
+
+    async fn choose_write_options(&mut self) -> Result<()> {
+        self.write_options = doc! {
+            "ordered": false,
+            "writeConcern": majority(),
+            "comment": self.lease.comment(),
+        };
         if self.lease.keeps_empty_timestamps().await? {
             self.write_options.insert(KEEP_EMPTY_TIMESTAMPS, true);
         }
-        let all = entries(&plan.source, scope.source_database()).await?;
-        let list = |patterns: &std::collections::BTreeSet<String>| {
-            patterns.iter().cloned().collect::<Vec<_>>()
-        };
-        let origin = doc! {
-            "database": scope.source_database(), "include": list(&scope.include), "exclude": list(&scope.exclude), "hosts": &greeting.hosts,
-        };
-        let stored = self.lease.checkpoint.lock().origin.clone();
-        if stored.is_empty() || plan.restart {
-            plan.check_selection(&all)?;
-            // Before anything is dropped.
-            self.check_obstacles(
-                &self.selected(all),
-                &entries(&plan.target, scope.target_database()).await?,
-                greeting.now.is_some(),
-            )
-            .await?;
-            self.forget_all().await?;
+        Ok(())
+    }
+
+    /// Accepts the stored checkpoint, or starts afresh if there is none or a restart is asked for.
+    async fn adopt_checkpoint(&mut self, hello: &Hello) -> Result<()> {
+        let replication = self.replication;
+        let all = replication.list_source().await?;
+        let origin = origin_of(&replication.scope, hello);
+        let is_first_run = self.lease.checkpoint.lock().origin.is_empty();
+        if is_first_run || replication.restart {
+            info!(restart = replication.restart, "starting afresh");
+            // Whatever can be refused is refused before anything is dropped.
+            replication.check_selection(&all)?;
+            let originals = replication.selected(all);
+            let on_target = replication.list_target().await?;
+            self.check_followable(&originals, hello.now.is_some())?;
+            self.check_names_are_free(&originals, &on_target).await?;
+            self.drop_all_copies().await?;
         } else {
-            let shares_a_host = stored
-                .get_array("hosts")
-                .is_ok_and(|hosts| hosts.iter().any(|host| greeting.hosts.contains(host)));
-            let shares_a_collection = all.iter().any(|entry| {
-                entry.has_uuid()
-                    && self
-                        .lease
-                        .checkpoint
-                        .lock()
-                        .collections
-                        .contains_key(&entry.id())
-            });
-            if stored.get("database") != origin.get("database")
-                || !shares_a_host && !shares_a_collection
-            {
-                refuse!(
-                    "the target's checkpoint is of another source; to drop what that one copied and start afresh, add --restart"
-                );
-            }
-            if ["include", "exclude"]
-                .iter()
-                .any(|key| stored.get(key) != origin.get(key))
-            {
-                let shown = |key| stored.get(key).map(ToString::to_string).unwrap_or_default();
-                refuse!(
-                    "the target's checkpoint is of other collections (include {}, exclude {}); give the same, or start afresh with --restart",
-                    shown("include"),
-                    shown("exclude")
-                );
-            }
+            info!("going on from the stored checkpoint");
+            self.check_origin(&origin, hello, &all)?;
         }
         self.lease.checkpoint.lock().origin = origin;
         Ok(())
     }
 
-    pub fn selected(&self, mut all: Vec<Entry>) -> Vec<Entry> {
-        all.retain(|entry| self.plan.scope.selects(&entry.database, &entry.name));
-        all
-    }
-
-    async fn attempt(&mut self, until: Option<Timestamp>) -> Result<()> {
-        let Some(now) = Greeting::of(&self.plan.source).await?.now else {
-            self.bring_up_to_date(true).await?;
-            return self.index_fault.take().map_or(Ok(()), Err);
-        };
-        self.check_history(now).await?;
-        self.bring_up_to_date(true).await?;
-        self.follow(until).await
-    }
-
+    /// The route of the original with this id, or `None` if the last look did not find that.
     pub async fn route(&mut self, id: &str) -> Result<Option<Route>> {
-        let Some(entry) = self.known.get(id) else {
+        let Some(original) = self.originals.get(id) else {
             return Ok(None);
         };
-        if !self.routes.contains_key(id) {
-            let mut options = self.write_options.clone();
-            // A document may be older than the validator. This takes a privilege, so it is asked for only then.
-            if entry
-                .options
-                .get_document("validator")
-                .is_ok_and(|validator| !validator.is_empty())
-            {
-                options.insert("bypassDocumentValidation", true);
-            }
-            let to = self
-                .plan
-                .target
-                .destination(
-                    self.plan.scope.target_of(&entry.database),
-                    &entry.name,
-                    options,
-                )
-                .await?;
-            let route = Route {
-                id: id.to_owned(),
-                entry: entry.clone(),
-                from: entry.open(&self.plan.source).await?,
-                to,
-            };
-            self.routes.insert(id.to_owned(), route);
+        if let Some(route) = self.routes.get(id) {
+            return Ok(Some(route.clone()));
         }
-        Ok(self.routes.get(id).cloned())
+        let mut options = self.write_options.clone();
+        // A document may be older than the validator. The bypass takes a privilege, so it is asked
+        // for only where there is a validator.
+        if original.has_validator() {
+            options.insert("bypassDocumentValidation", true);
+        }
+        let Replication {
+            source,
+            target,
+            scope,
+            ..
+        } = self.replication;
+        let database = scope.target_of(&original.database);
+        let route = Route {
+            id: id.to_owned(),
+            original: original.clone(),
+            to: target
+                .destination(database, &original.name, options)
+                .await?,
+            from: original.open(source).await?,
+        };
+        self.routes.insert(id.to_owned(), route.clone());
+        Ok(Some(route))
+    }
+
+    /// Runs a command that changes the target's catalog, under the lease and durably.
+    pub async fn change_catalog(&self, database: &str, command: Document) -> Result<()> {
+        self.lease.ensure_held().await?;
+        // The first field is the verb and the collection. The others may hold filters.
+        if let Some((verb, collection)) = command.iter().next() {
+            debug!(database, %verb, %collection, "changing the target's catalog");
+        }
+        self.replication.target.durably(database, command).await?;
+        Ok(())
     }
 }

@@ -1,314 +1,250 @@
 //! Makes the target's collections and views those of the source.
 //!
-//! Collections are told apart by UUID, so a rename differs from a drop and a create whenever it is noticed.
+//! Collections are told apart by UUID. So a rename differs from a drop and a create, however late
+//! it is noticed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use bson::{Document, doc};
 
 use super::Phase;
-use super::catalog::{Entry, Greeting, Sort, comparable, entries};
-use super::checkpoint::Tracked;
+use super::catalog::{CollectionInfo, comparable};
+use super::checkpoint::{Checkpoint, Tracked};
+use super::hello::Hello;
 use super::run::Run;
-use crate::error::{Result, refuse};
+use crate::error::Result;
+
+/// A copy whose original has another name.
+struct Rename<'a> {
+    copy: &'a CollectionInfo,
+    /// The `database.collection` that the copy is to have.
+    to: String,
+}
+
+/// The indexes that a copy lacks.
+struct MissingIndexes {
+    copy: CollectionInfo,
+    specs: Vec<Document>,
+}
 
 impl Run<'_> {
-    /// The schema, whatever is still to be copied, and the indexes. The first call of all is the initial sync.
-    pub async fn bring_up_to_date(&mut self, show_phases: bool) -> Result<()> {
-        if show_phases {
-            self.progress.enter(Phase::Schema);
-        }
-        let source =
-            self.selected(entries(&self.plan.source, self.plan.scope.source_database()).await?);
-        self.read_after = self
-            .read_after
-            .max(Greeting::of(&self.plan.source).await?.now);
-        let target = self.target_entries().await?;
-        self.check_obstacles(
-            &source,
-            &target.values().cloned().collect::<Vec<_>>(),
-            self.read_after.is_some(),
-        )
-        .await?;
-        self.known = source
-            .iter()
-            .map(|entry| (entry.id(), entry.clone()))
-            .collect();
+    /// Looks at the source's catalog, and gives the target its schema, whatever is still to be
+    /// copied, and its indexes. The first call of all is the initial sync.
+    pub async fn bring_up_to_date(&mut self) -> Result<()> {
+        let replication = self.replication;
+        let originals = replication.selected(replication.list_source().await?);
+        let now = Hello::of(&replication.source).await?.now;
+        self.read_after = self.read_after.max(now);
+        let on_target = replication.list_target().await?;
+        self.check_followable(&originals, self.read_after.is_some())?;
+        self.check_names_are_free(&originals, &on_target).await?;
+        self.originals = by_id(originals.clone());
         self.routes.clear();
 
-        self.drop_and_rename(&target).await?;
-        self.create_missing(&source).await?;
-        let (target, mut unbuilt) = (self.target_entries().await?, Vec::new());
-        for entry in source.iter().filter(|entry| entry.sort != Sort::View) {
-            let copy = self
-                .lease
-                .checkpoint
-                .lock()
-                .collections
-                .get(&entry.id())
-                .and_then(|tracked| target.get(&tracked.target));
-            if let Some(copy) = copy {
-                self.align_options(entry, copy).await?;
-                unbuilt.push((copy, self.drop_stale_indexes(entry, copy).await?));
-            }
-        }
+        self.drop_and_rename(&by_id(on_target)).await?;
+        self.create_missing(&originals).await?;
+        let missing_indexes = self.align_copies(&originals).await?;
         self.copy().await?;
         self.index_fault = None;
-        for (copy, indexes) in unbuilt
-            .into_iter()
-            .filter(|(_, indexes)| !indexes.is_empty())
-        {
+        for missing in missing_indexes {
             self.progress.enter(Phase::Indexes);
-            self.build_indexes(copy, indexes).await?;
+            self.build_indexes(&missing.copy, missing.specs).await?;
         }
         self.lease.save().await
     }
 
-    async fn target_entries(&self) -> Result<HashMap<String, Entry>> {
-        let all = entries(&self.plan.target, self.plan.scope.target_database()).await?;
-        Ok(all.into_iter().map(|entry| (entry.id(), entry)).collect())
-    }
-
-    /// The name that a source's collection has on the target.
-    fn destination(&self, entry: &Entry) -> String {
-        format!(
-            "{}.{}",
-            self.plan.scope.target_of(&entry.database),
-            entry.name
-        )
-    }
-
-    pub async fn change(&self, database: &str, command: Document) -> Result<()> {
-        self.lease.held().await?;
-        self.plan.target.durably(database, command).await.map(drop)
-    }
-
-    async fn drop_entry(&self, entry: &Entry) -> Result<()> {
-        self.change(&entry.database, doc! { "drop": &entry.name })
-            .await
-    }
-
-    /// Refuses, before anything is changed, what cannot be followed and what would destroy other data.
-    pub async fn check_obstacles(
-        &mut self,
-        source: &[Entry],
-        target: &[Entry],
-        has_changes: bool,
-    ) -> Result<()> {
-        let copy_only = source.iter().filter(|entry| {
-            entry.sort == Sort::TimeSeries || !has_changes && entry.sort != Sort::View
-        });
-        let names = copy_only
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(", ");
-        let cause = if has_changes {
-            "a time series has no change stream"
-        } else {
-            "a standalone server has no change stream"
-        };
-        if !names.is_empty() && !self.plan.allow_copy_only {
-            refuse!(
-                "{names} cannot be followed, since {cause}; add --allow-copy-only for a single copy, or leave them out with --exclude"
-            );
+    /// Drops all that earlier runs have made, and empties the checkpoint.
+    pub async fn drop_all_copies(&self) -> Result<()> {
+        let on_target = by_id(self.replication.list_target().await?);
+        let copy_ids = self.lease.checkpoint.lock().copy_ids();
+        for id in copy_ids {
+            if let Some(copy) = on_target.get(&id) {
+                self.drop_from_target(copy).await?;
+            }
         }
-        if !names.is_empty() && !std::mem::replace(&mut self.told_of_copy_only, true) {
-            self.progress.notice(format!(
-                "later changes to {names} are not followed, since {cause}; --restart copies afresh"
-            ));
-        }
+        *self.lease.checkpoint.lock() = Checkpoint::default();
+        Ok(())
+    }
 
-        let ours: HashSet<_> = self
+    async fn drop_from_target(&self, collection: &CollectionInfo) -> Result<()> {
+        let command = doc! { "drop": &collection.name };
+        self.change_catalog(&collection.database, command).await
+    }
+
+    /// Drops and forgets the copies that no longer serve, and gives the others their right names.
+    async fn drop_and_rename(&self, on_target: &HashMap<String, CollectionInfo>) -> Result<()> {
+        let ids: Vec<_> = self
             .lease
             .checkpoint
             .lock()
             .collections
-            .values()
-            .map(|tracked| tracked.target.clone())
-            .collect();
-        let wanted: HashMap<_, _> = source
-            .iter()
-            .map(|entry| (self.destination(entry), entry))
-            .collect();
-        let mut occupied = Vec::new();
-        for other in target
-            .iter()
-            .filter(|other| !self.plan.replace && !ours.contains(&other.id()))
-        {
-            let holds_data = match wanted.get(&other.to_string()) {
-                None => false,
-                Some(entry) if other.sort == Sort::View => {
-                    entry.fixed_options() != other.fixed_options()
-                }
-                Some(_) => {
-                    let any = doc! { "find": &other.name, "projection": { "_id": 1 }, "limit": 1 };
-                    !self
-                        .plan
-                        .target
-                        .list(&other.database, any)
-                        .await?
-                        .is_empty()
-                }
-            };
-            occupied.extend(holds_data.then(|| other.to_string()));
-        }
-        if !occupied.is_empty() {
-            occupied.sort_unstable();
-            refuse!(
-                "the target already holds other data in {}; add --replace to drop it, or leave it out with --exclude",
-                occupied.join(", ")
-            );
-        }
-        Ok(())
-    }
-
-    /// Drops all that earlier runs have made.
-    pub async fn forget_all(&self) -> Result<()> {
-        let target = self.target_entries().await?;
-        let ours: Vec<_> = self
-            .lease
-            .checkpoint
-            .lock()
-            .collections
-            .values()
-            .filter_map(|tracked| target.get(&tracked.target))
-            .collect();
-        for entry in ours {
-            self.drop_entry(entry).await?;
-        }
-        *self.lease.checkpoint.lock() = Default::default();
-        Ok(())
-    }
-
-    async fn drop_and_rename(&self, target: &HashMap<String, Entry>) -> Result<()> {
-        let tracked: Vec<_> = (self.lease.checkpoint.lock().collections.iter())
-            .map(|(id, tracked)| (id.clone(), target.get(&tracked.target), tracked.is_copied()))
+            .keys()
+            .cloned()
             .collect();
         let mut renames = Vec::new();
-        for (id, copy, is_copied) in tracked {
-            let still_serves = |(entry, copy): &(&Entry, &Entry)| match entry.sort {
-                Sort::View => entry.fixed_options() == copy.fixed_options(),
-                _ => is_copied || entry.can_resume(),
-            };
-            if let Some((entry, copy)) = self.known.get(&id).zip(copy).filter(still_serves) {
-                renames.extend(
-                    (self.destination(entry) != copy.to_string())
-                        .then(|| (copy, self.destination(entry))),
-                );
-                continue;
-            }
+        for id in ids {
+            let copy = self.copy_of(&id, on_target);
             if let Some(copy) = copy {
-                self.drop_entry(copy).await?;
+                if let Some(original) = self.originals.get(&id)
+                    && self.still_serves(copy, original)
+                {
+                    let to = self.replication.copy_name(original);
+                    if to != copy.to_string() {
+                        renames.push(Rename { copy, to });
+                    }
+                    continue;
+                }
+                self.drop_from_target(copy).await?;
             }
-            let mut checkpoint = self.lease.checkpoint.lock();
-            checkpoint.collections.remove(&id);
-            checkpoint
-                .waiting
-                .retain(|(collection, _), _| *collection != id);
+            self.lease.checkpoint.lock().forget(&id);
         }
-        // Two collections may have exchanged their names, so those in another's way step aside first.
-        let mut moves = Vec::new();
-        for (copy, to) in &renames {
+        self.rename_all(&renames).await
+    }
+
+    /// The copy that the checkpoint has for an original, if it is still among those `on_target`.
+    fn copy_of<'t>(
+        &self,
+        original_id: &str,
+        on_target: &'t HashMap<String, CollectionInfo>,
+    ) -> Option<&'t CollectionInfo> {
+        on_target.get(&self.lease.checkpoint.lock().copy_id(original_id)?)
+    }
+
+    /// Whether `copy` can be kept. A view cannot if it has changed, and a collection cannot if its
+    /// copying was cut short and cannot go on.
+    fn still_serves(&self, copy: &CollectionInfo, original: &CollectionInfo) -> bool {
+        if original.is_view() {
+            return original.fixed_options() == copy.fixed_options();
+        }
+        let checkpoint = self.lease.checkpoint.lock();
+        let tracked = checkpoint.collections.get(&original.id());
+        original.can_resume() || tracked.is_some_and(Tracked::is_copied)
+    }
+
+    /// Renames copies. Two may have to exchange names, so those in another's way step aside first.
+    async fn rename_all(&self, renames: &[Rename<'_>]) -> Result<()> {
+        let mut commands = Vec::new();
+        for Rename { copy, to } in renames {
             let mut from = copy.to_string();
-            if renames.iter().any(|(_, wanted)| *wanted == from) {
+            if renames.iter().any(|other| other.to == from) {
                 let aside = format!("{}.dfmongo-{}", copy.database, copy.id());
-                self.change(
-                    "admin",
-                    doc! { "renameCollection": std::mem::replace(&mut from, aside.clone()), "to": aside },
-                )
-                .await?;
+                let command = doc! { "renameCollection": from, "to": &aside };
+                self.change_catalog("admin", command).await?;
+                from = aside;
             }
-            moves.push(doc! { "renameCollection": from, "to": to, "dropTarget": true });
+            commands.push(doc! { "renameCollection": from, "to": to, "dropTarget": true });
         }
-        for command in moves {
-            self.change("admin", command).await?;
+        for command in commands {
+            self.change_catalog("admin", command).await?;
         }
         Ok(())
     }
 
-    /// No document is written before the checkpoint is saved, so what a crash leaves here is empty, and is taken over.
-    async fn create_missing(&mut self, source: &[Entry]) -> Result<()> {
-        let missing: Vec<_> = source
+    /// Creates an empty copy of each original that has none, and records what is to be copied.
+    ///
+    /// No document is written before the checkpoint is saved. So what a crash leaves here is empty,
+    /// and the next run takes it over.
+    async fn create_missing(&self, originals: &[CollectionInfo]) -> Result<()> {
+        let missing: Vec<_> = originals
             .iter()
-            .filter(|entry| {
-                !self
-                    .lease
-                    .checkpoint
-                    .lock()
-                    .collections
-                    .contains_key(&entry.id())
-            })
+            .filter(|original| !self.lease.checkpoint.lock().tracks(&original.id()))
             .collect();
         if missing.is_empty() {
             return Ok(());
         }
-        let by_name = |all: HashMap<String, Entry>| {
-            all.into_values()
-                .map(|entry| (entry.to_string(), entry))
-                .collect::<HashMap<_, _>>()
-        };
-        let there = by_name(self.target_entries().await?);
-        for entry in &missing {
-            let database = self.plan.scope.target_of(&entry.database);
-            if let Some(other) = there.get(&self.destination(entry)) {
-                // An empty one may have been sharded on purpose.
-                if !self.plan.replace
-                    && other.sort == entry.sort
-                    && other.fixed_options() == entry.fixed_options()
-                {
-                    continue;
-                }
-                self.drop_entry(other).await?;
-            }
-            let command = doc! { "create": &entry.name }
-                .into_iter()
-                .chain(entry.creation_options())
-                .collect();
-            self.change(database, command)
-                .await
-                .map_err(|error| error.at(format!("creating {}", self.destination(entry))))?;
+        let before = by_name(self.replication.list_target().await?);
+        for original in &missing {
+            let name = self.replication.copy_name(original);
+            self.create_copy(original, before.get(&name)).await?;
         }
-        let made = by_name(self.target_entries().await?);
-        for entry in missing {
-            let ranges = self.plan_copy(entry).await?;
-            if let Some(copy) = made.get(&self.destination(entry)) {
-                self.lease.checkpoint.lock().collections.insert(
-                    entry.id(),
-                    Tracked {
-                        target: copy.id(),
-                        ranges,
-                    },
-                );
+        let after = by_name(self.replication.list_target().await?);
+        for original in missing {
+            let ranges = self.plan_copy(original).await?;
+            if let Some(copy) = after.get(&self.replication.copy_name(original)) {
+                let tracked = Tracked {
+                    target: copy.id(),
+                    ranges,
+                };
+                let mut checkpoint = self.lease.checkpoint.lock();
+                checkpoint.collections.insert(original.id(), tracked);
             }
         }
         self.lease.save().await
     }
 
-    async fn align_options(&mut self, entry: &Entry, copy: &Entry) -> Result<()> {
-        let (wanted, present) = (entry.changeable_options(), copy.changeable_options());
-        let differs = |key: &String| {
-            comparable(&doc! { "": wanted.get(key) }) != comparable(&doc! { "": present.get(key) })
-        };
-        let changes: Document = wanted
-            .clone()
-            .into_iter()
-            .filter(|(key, _)| differs(key))
-            .collect();
+    /// Creates the copy of `original`, or takes over the `existing` collection of that name.
+    async fn create_copy(
+        &self,
+        original: &CollectionInfo,
+        existing: Option<&CollectionInfo>,
+    ) -> Result<()> {
+        let replication = self.replication;
+        if let Some(existing) = existing {
+            // It has been checked to be empty, and is kept since it may be sharded on purpose.
+            if !replication.replace
+                && existing.kind == original.kind
+                && existing.fixed_options() == original.fixed_options()
+            {
+                return Ok(());
+            }
+            self.drop_from_target(existing).await?;
+        }
+        let mut command = doc! { "create": &original.name };
+        command.extend(original.creation_options());
+        self.change_catalog(replication.scope.target_of(&original.database), command)
+            .await
+            .map_err(|error| error.at(format!("creating {}", replication.copy_name(original))))
+    }
+
+    /// Gives each copy the options of its original, and drops its stale indexes.
+    ///
+    /// The missing indexes are returned, to be built once the documents are there.
+    async fn align_copies(&self, originals: &[CollectionInfo]) -> Result<Vec<MissingIndexes>> {
+        let on_target = by_id(self.replication.list_target().await?);
+        let mut missing = Vec::new();
+        for original in originals {
+            if !original.is_view()
+                && let Some(copy) = self.copy_of(&original.id(), &on_target)
+            {
+                self.align_options(original, copy).await?;
+                let specs = self.align_indexes(original, copy).await?;
+                if !specs.is_empty() {
+                    let copy = copy.clone();
+                    missing.push(MissingIndexes { copy, specs });
+                }
+            }
+        }
+        Ok(missing)
+    }
+
+    async fn align_options(&self, original: &CollectionInfo, copy: &CollectionInfo) -> Result<()> {
+        let present = copy.changeable_options();
+        let mut changes = Document::new();
+        for (key, wanted) in original.changeable_options() {
+            if comparable(&doc! { "": &wanted }) != comparable(&doc! { "": present.get(&key) }) {
+                changes.insert(key, wanted);
+            }
+        }
         if changes.is_empty() {
             return Ok(());
         }
         if changes.contains_key("expireAfterSeconds")
             && copy.options.contains_key("expireAfterSeconds")
         {
-            self.copy_again(entry).await?;
+            self.copy_again(original).await?;
         }
-        self.change(
-            &copy.database,
-            doc! { "collMod": &copy.name }
-                .into_iter()
-                .chain(changes)
-                .collect(),
-        )
-        .await
+        let mut command = doc! { "collMod": &copy.name };
+        command.extend(changes);
+        self.change_catalog(&copy.database, command).await
     }
+}
+
+fn by_id(all: Vec<CollectionInfo>) -> HashMap<String, CollectionInfo> {
+    all.into_iter().map(|each| (each.id(), each)).collect()
+}
+
+fn by_name(all: Vec<CollectionInfo>) -> HashMap<String, CollectionInfo> {
+    all.into_iter()
+        .map(|each| (each.to_string(), each))
+        .collect()
 }

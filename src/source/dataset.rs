@@ -7,7 +7,6 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tracing::debug;
 
-use super::Sample;
 use super::dump::Dump;
 use super::server::{Collection, Find, Reading, Server};
 use crate::compute::prefetch;

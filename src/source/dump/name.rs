@@ -18,11 +18,10 @@ pub(super) struct DumpName<'a> {
 impl<'a> DumpName<'a> {
     /// Gives `None` if the extensions, in any letter case, are not those of a dump.
     pub fn parse(name: &'a str) -> Option<Self> {
-        let (mut stem, mut extension) = name.rsplit_once('.')?;
-        let gzip = extension.eq_ignore_ascii_case("gz");
-        if gzip {
-            (stem, extension) = stem.rsplit_once('.')?;
-        }
+        let (before, last) = name.rsplit_once('.')?;
+        let gzip = last.eq_ignore_ascii_case("gz");
+        let inflated_name = if gzip { before } else { name };
+        let (stem, extension) = inflated_name.rsplit_once('.')?;
         let format = match extension.to_ascii_lowercase().as_str() {
             "bson" => Format::Bson,
             "json" | "jsonl" | "ndjson" => Format::Json,

@@ -23,7 +23,7 @@ use mongodb::options::{ClientOptions, ConnectionString};
 use tokio::sync::OnceCell;
 use tracing::info;
 
-pub(crate) use self::changes::Changes;
+pub(crate) use self::changes::{ChangeEvent, Changes, Namespace, Operation, StreamPosition};
 pub(crate) use self::collection::{Collection, Reading, Share};
 pub(crate) use self::commands::majority;
 pub(crate) use self::failure::retrying;
