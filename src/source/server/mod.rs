@@ -30,7 +30,7 @@ pub(crate) use self::failure::retrying;
 pub(crate) use self::find::{Find, IdRange};
 pub(crate) use self::reply::whole_number;
 pub(crate) use self::write::{
-    Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, Refusal, Reply, can_replace, refusals, requests,
+    Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, Reply, can_replace, refusals, requests,
 };
 use crate::error::{Error, ErrorKind, Result, redact_location, refuse};
 
