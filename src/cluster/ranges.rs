@@ -199,10 +199,8 @@ pub async fn account_for_scan(
             .update(|report| report.reject_files.push(folder.to_string()));
     }
     let opened = table.source().open().await?;
-    let ledger = Ledger::open(&table.table, &opened, &statement);
-    let mut ledger = ledger.lock().await;
-    ledger.add(documents, bytes, misfits).await?;
-    ledger.close().await
+    let mut ledger = Ledger::new(&table.table, &opened, &statement);
+    ledger.add(documents, bytes, misfits).await
 }
 
 #[cfg(test)]
