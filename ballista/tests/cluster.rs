@@ -430,6 +430,18 @@ async fn misfits_are_judged_over_all_ranges_and_no_login_travels() {
 }
 
 #[tokio::test]
+async fn sql_logs_with_verbose_and_shows_no_password() {
+    let cluster = Cluster::start(100).await;
+    let mut command = cluster.sql("SELECT sum(n) AS total FROM orders");
+    let output = command.arg("-vv").output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{log}");
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "total\n4950\n");
+    assert!(log.contains("split a scan"), "{log}");
+    assert!(!log.contains(PASSWORD), "{log}");
+}
+
+#[tokio::test]
 async fn executors_stage_and_one_commit_publishes() {
     let cluster = Cluster::start(6000).await;
     let overwrite = |rows: &str| {
