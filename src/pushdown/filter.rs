@@ -125,7 +125,7 @@ impl Selection {
             .iter()
             .flat_map(|ours| other.branches.iter().map(move |theirs| (ours, theirs)))
         {
-            let class = ours.class.common(theirs.class);
+            let class = ours.class.intersection(theirs.class);
             if class != Kinds::NONE {
                 branches.push(Branch {
                     class,
@@ -133,15 +133,15 @@ impl Selection {
                 });
             }
         }
-        let mut kinds = self.kinds.common(other.kinds);
+        let mut kinds = self.kinds.intersection(other.kinds);
         for (left, right) in [(&*self, other), (other, &*self)] {
             for branch in &left.branches {
-                let only_by_type = branch.class.common(right.kinds).without(kinds);
+                let only_by_type = branch.class.intersection(right.kinds).without(kinds);
                 match branch.class {
                     _ if only_by_type == Kinds::NONE => {}
                     // A branch for any type would let through all that the other side rules out.
                     Kinds::ALL if branch.operators.iter().all(|(name, _)| *name != "$in") => {
-                        kinds = kinds.and(only_by_type)
+                        kinds = kinds.union(only_by_type)
                     }
                     _ => branches.push(branch.clone()),
                 }
@@ -165,13 +165,13 @@ impl Selection {
                 &branch.operators[..],
             ) {
                 (Some((class, [("$in", Bson::Array(ours))])), [("$in", Bson::Array(theirs))]) => {
-                    *class = class.and(branch.class);
+                    *class = class.union(branch.class);
                     ours.extend_from_slice(theirs);
                 }
                 _ => self.branches.push(branch.clone()),
             }
         }
-        self.kinds = self.kinds.and(other.kinds);
+        self.kinds = self.kinds.union(other.kinds);
         self.of_items |= other.of_items;
         self.sure = Some(
             self.sure

@@ -101,7 +101,7 @@ pub(super) fn values(test: &Test<&ScalarValue>, column: &DataType) -> Option<Val
                     |number| (number - slack(number), number + slack(number)),
                     false,
                 )?,
-                sure.map(|sure| (Kinds::INTEGERS.and(Kinds::of(&[Kind::Decimal128])), sure)),
+                sure.map(|sure| (Kinds::INTEGERS.union(Kinds::of(&[Kind::Decimal128])), sure)),
             )
         }
         _ => {

@@ -329,13 +329,16 @@ impl Target<'_> {
             true => {
                 let misfits = other_than(
                     takes(&column.field, column.inferred)
-                        .and(Kinds::NUMBERS)
-                        .and(Kinds::TEXT),
+                        .union(Kinds::NUMBERS)
+                        .union(Kinds::TEXT),
                 );
                 let branch = Branch::new(Kinds::ALL, "$eq", Bson::Null);
                 let selection = Selection {
                     of_items: true,
-                    ..Selection::new([branch.clone()], misfits.and(Kinds::of(&[Kind::Undefined])))
+                    ..Selection::new(
+                        [branch.clone()],
+                        misfits.union(Kinds::of(&[Kind::Undefined])),
+                    )
                 };
                 self.select(
                     column,
@@ -357,7 +360,7 @@ impl Target<'_> {
         self.select(
             column,
             Values {
-                selection: Selection::new([branch], takes.common(Kinds::ARRAY)),
+                selection: Selection::new([branch], takes.intersection(Kinds::ARRAY)),
                 sure,
             },
         )

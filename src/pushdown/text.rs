@@ -20,7 +20,7 @@ const MAX_RUN_CHARACTERS: usize = 500;
 const OBJECT_IDS: Kinds = Kinds::of(&[Kind::ObjectId]);
 const STRINGS: Kinds = Kinds::of(&[Kind::String]);
 /// The kinds whose text never starts with `{`.
-const BARE: Kinds = Kinds::NUMBERS.and(Kinds::TEXT).and(Kinds::of(&[
+const BARE: Kinds = Kinds::NUMBERS.union(Kinds::TEXT).union(Kinds::of(&[
     Kind::ObjectId,
     Kind::Boolean,
     Kind::DateTime,
@@ -37,7 +37,7 @@ pub(super) struct TextRules {
 impl TextRules {
     fn arrays_if(self, could_match: bool) -> Kinds {
         if could_match && !self.is_id {
-            self.takes.common(Kinds::ARRAY)
+            self.takes.intersection(Kinds::ARRAY)
         } else {
             Kinds::NONE
         }
@@ -55,14 +55,13 @@ pub(super) fn values(test: &Test<&str>, rules: TextRules) -> Option<Values> {
             for text in texts {
                 values.push(Bson::from(*text));
                 values.extend(other_readings(text));
-                kinds =
-                    kinds
-                        .and(rules.arrays_if(text.starts_with('[')))
-                        .and(match text.as_bytes() {
-                            [b'{', ..] => other_than(BARE),
-                            [b'+' | b'-', .., b'Z'] => Kinds::of(&[Kind::DateTime]),
-                            _ => Kinds::NONE,
-                        });
+                kinds = kinds.union(rules.arrays_if(text.starts_with('['))).union(
+                    match text.as_bytes() {
+                        [b'{', ..] => other_than(BARE),
+                        [b'+' | b'-', .., b'Z'] => Kinds::of(&[Kind::DateTime]),
+                        _ => Kinds::NONE,
+                    },
+                );
             }
             Selection::new([Branch::new(Kinds::ALL, "$in", values)], kinds)
         }
@@ -140,13 +139,13 @@ fn range(lower: Bound<&str>, upper: Bound<&str>, rules: TextRules) -> Selection 
     let judged = if rules.collated {
         OBJECT_IDS
     } else {
-        OBJECT_IDS.and(Kinds::TEXT)
+        OBJECT_IDS.union(Kinds::TEXT)
     };
     Selection::new(
         strings
             .into_iter()
             .chain([object_ids_between(lower, upper)]),
-        other_than(judged).and(arrays),
+        other_than(judged).union(arrays),
     )
 }
 
@@ -253,8 +252,8 @@ pub(super) fn like(runs: &[String], any_case: bool, rules: TextRules) -> Option<
         .chars()
         .all(|c| c.is_ascii_hexdigit())
         .then(|| object_ids_between(Some(&prefix), Some(&prefix)));
-    let kinds = other_than(Kinds::TEXT.and(OBJECT_IDS))
-        .and(rules.arrays_if(prefix.is_empty() || prefix.starts_with('[')));
+    let kinds = other_than(Kinds::TEXT.union(OBJECT_IDS))
+        .union(rules.arrays_if(prefix.is_empty() || prefix.starts_with('[')));
     Some(Selection::new(
         [Branch::new(Kinds::TEXT, "$regex", regex)]
             .into_iter()

@@ -50,7 +50,7 @@ impl Kinds {
     pub const ALL: Self = Self(0xC00F_FFFE);
     pub const NULLS: Self = Self::of(&[Kind::Null, Kind::Undefined]);
     pub const INTEGERS: Self = Self::of(&[Kind::Int32, Kind::Int64]);
-    pub const NUMBERS: Self = Self::INTEGERS.and(Self::of(&[Kind::Double, Kind::Decimal128]));
+    pub const NUMBERS: Self = Self::INTEGERS.union(Self::of(&[Kind::Double, Kind::Decimal128]));
     pub const TEXT: Self = Self::of(&[Kind::String, Kind::Symbol]);
     pub const ARRAY: Self = Self::of(&[Kind::Array]);
     pub const DOCUMENT: Self = Self::of(&[Kind::EmbeddedDocument]);
@@ -68,7 +68,7 @@ impl Kinds {
         1 << ((kind as u32 - (kind as u32 >> 7)) & 31)
     }
 
-    pub const fn and(self, other: Self) -> Self {
+    pub const fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
@@ -76,7 +76,7 @@ impl Kinds {
         Self(self.0 & !other.0)
     }
 
-    pub const fn common(self, other: Self) -> Self {
+    pub const fn intersection(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 
@@ -120,12 +120,12 @@ pub(crate) fn takes(field: &Field, inferred: bool) -> Kinds {
             Kinds::ALL
         }
         (DataType::Float32 | DataType::Float64 | DataType::Decimal128(..), _) => {
-            Kinds::NUMBERS.and(Kinds::TEXT)
+            Kinds::NUMBERS.union(Kinds::TEXT)
         }
-        (integer, _) if integer.is_integer() => Kinds::NUMBERS.and(Kinds::TEXT),
+        (integer, _) if integer.is_integer() => Kinds::NUMBERS.union(Kinds::TEXT),
         (DataType::Boolean, _) => Kinds::of(&[Kind::Boolean]),
         (DataType::Timestamp(..) | DataType::Date32, _) => {
-            Kinds::of(&[Kind::DateTime, Kind::Timestamp]).and(Kinds::TEXT)
+            Kinds::of(&[Kind::DateTime, Kind::Timestamp]).union(Kinds::TEXT)
         }
         (DataType::Binary | DataType::LargeBinary | DataType::BinaryView, _) => {
             Kinds::of(&[Kind::Binary, Kind::ObjectId])

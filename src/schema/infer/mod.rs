@@ -167,7 +167,7 @@ impl Profile {
         self.present += other.present;
         self.bytes += other.bytes;
         self.documents += other.documents;
-        self.kinds = self.kinds.and(other.kinds);
+        self.kinds = self.kinds.union(other.kinds);
         self.numbers.merge(other.numbers);
         self.binaries |= other.binaries;
         self.too_deep |= other.too_deep;

@@ -86,7 +86,7 @@ impl Profile {
             (Kinds::of(&[Kind::ObjectId]), TextForm::ObjectId),
             (
                 if self.binaries == OTHER_BINARY {
-                    ONLY_JSON.and(Kinds::of(&[Kind::Binary]))
+                    ONLY_JSON.union(Kinds::of(&[Kind::Binary]))
                 } else {
                     ONLY_JSON
                 },
