@@ -1,21 +1,39 @@
-//! SQL predicates to MongoDB queries, with no I/O.
+//! Translates SQL predicates to MongoDB queries, with no I/O.
 //!
-//! **The rule:** a translation matches every document whose decoded row would satisfy the predicate, and the scan
-//! checks each fetched row again. So a translation may be too wide, but never too narrow.
+//! **The rule:** a translation matches every document whose decoded row would satisfy the
+//! predicate, and the scan checks each fetched row again. So a translation may be too wide, but
+//! never too narrow.
 //!
-//! **Why it holds:** nothing is ever negated on the server. `NOT` is moved down to the comparisons, each of which
-//! names the values that make it true or false, type by type. Unions and intersections of supersets are supersets.
-//! A type whose values cannot be judged by the server, such as text in a number column, is fetched whole by `$type`.
-//! So are the types that the column cannot take, so that a filter does not hide a misfit. Arrays are the exception,
-//! since `$type: 'array'` defeats an index: they are asked for only where one could satisfy the predicate.
+//! **Why it holds:**
+//!
+//! - Nothing is ever negated on the server. `NOT` is moved down to the comparisons, each of which
+//!   names the values that make it true or false, type by type.
+//! - Unions and intersections of supersets are supersets.
+//! - A type whose values the server cannot judge, such as text in a number column, is fetched
+//!   whole by `$type`.
+//! - So are the types that the column cannot take, so that a filter does not hide a misfit.
+//! - Arrays are the exception, since `$type: 'array'` defeats an index. They are asked for only
+//!   where one could satisfy the predicate.
+//!
+//! **The steps:** [`predicate`] takes an expression apart into conditions on single columns, and
+//! [`columns`] hands each to the module for the column's type. The selections that come back are
+//! combined into a [`Filter`], which spells the queries.
 
+mod columns;
+mod condition;
 mod filter;
+mod like;
 mod numbers;
 mod operand;
 mod physical;
 mod predicate;
 mod projection;
+mod query;
+mod selection;
+#[cfg(test)]
+mod tests;
 mod text;
+mod time_view;
 mod times;
 
 use bson::Document;
@@ -25,11 +43,13 @@ use self::filter::Filter;
 pub(crate) use self::operand::{OBJECT_ID_TIME, column_of};
 pub(crate) use self::physical::{implied_by, to_logical};
 pub(crate) use self::projection::projection;
+pub(crate) use self::query::all_of;
 use crate::schema::{Column, Rules};
 
-/// With a table's own query of up to 8 MiB, a command stays under the server's 16.
+/// The largest query that is sent. Beside a table's own query of up to 8 MiB, it keeps a command
+/// under the server's limit of 16.
 const MAX_QUERY_BYTES: usize = 6 << 20;
-/// This one is sent beside the superset.
+/// The largest query for the sure documents. It is smaller, since it is sent beside the superset.
 const MAX_SURE_BYTES: usize = 1 << 20;
 
 /// What a translation must know of the table and its collection.
@@ -37,21 +57,16 @@ const MAX_SURE_BYTES: usize = 1 << 20;
 pub(crate) struct Target<'a> {
     pub columns: &'a [Column],
     pub rules: &'a Rules,
-    /// The collection compares strings by a collation, and SQL by their bytes.
+    /// Whether the collection compares strings by a collation. SQL compares their bytes.
     pub collated: bool,
     /// The paths of each index.
     pub indexes: &'a [Vec<String>],
-    /// The field of a time series that can only hold a date.
+    /// The time field of a time series, which can only hold a date.
     pub time_field: Option<&'a str>,
 }
 
-/// The conjunction of some predicates, as far as the server can tell it.
-pub(crate) struct Translation<'a> {
-    filter: Filter,
-    target: Target<'a>,
-}
-
 impl<'a> Target<'a> {
+    /// A plain collection with no collation and no known index.
     pub fn new(columns: &'a [Column], rules: &'a Rules) -> Self {
         Self {
             columns,
@@ -62,59 +77,55 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// Translates the conjunction of `predicates`. What is not understood narrows nothing.
     pub fn translate<'e>(self, predicates: impl IntoIterator<Item = &'e Expr>) -> Translation<'a> {
-        let filter = Filter::all(
-            predicates
-                .into_iter()
-                .map(|predicate| self.rows_where(predicate, true)),
-        );
+        let parts = predicates
+            .into_iter()
+            .map(|predicate| self.rows_where(predicate, true, 0));
         Translation {
-            filter,
+            filter: Filter::all(parts),
             target: self,
         }
     }
 }
 
+/// The conjunction of some predicates, as far as the server can judge it.
+pub(crate) struct Translation<'a> {
+    filter: Filter,
+    target: Target<'a>,
+}
+
 impl Translation<'_> {
+    /// Whether the server can rule out any document.
     pub fn narrows(&self) -> bool {
         self.filter.narrows()
     }
 
-    /// Matches every document that is wanted. Empty if that is all that can be said.
+    /// A query that matches every document that is wanted. It is empty if no more can be said.
     pub fn superset(&self) -> Document {
-        Some(self.filter.superset(self.target.indexes))
-            .filter(|query| fits(query, MAX_QUERY_BYTES))
-            .unwrap_or_default()
+        let query = self.filter.superset(self.target.indexes);
+        if_within(MAX_QUERY_BYTES, query).unwrap_or_default()
     }
 
-    /// Matches the wanted documents that hold each column's usual type, and so reads an index in order.
+    /// A query for the wanted documents that hold each column's usual type.
+    ///
+    /// It has no branch for the other types, so the server can read an index in order for it.
     pub fn usual(&self) -> Document {
-        Some(self.filter.usual())
-            .filter(|query| fits(query, MAX_QUERY_BYTES))
-            .unwrap_or_default()
+        if_within(MAX_QUERY_BYTES, self.filter.usual()).unwrap_or_default()
     }
 
-    /// Matches only documents that are wanted, so that the server can count them.
+    /// A query that matches only documents that are wanted, so that the server can count them.
     pub fn sure(&self) -> Option<Document> {
-        self.filter
-            .sure()
-            .filter(|query| fits(query, MAX_SURE_BYTES))
+        if_within(MAX_SURE_BYTES, self.filter.sure()?)
     }
 }
 
-fn fits(query: &Document, bytes: usize) -> bool {
-    query.to_vec().is_ok_and(|encoded| encoded.len() <= bytes)
-}
-
-/// The conjunction of queries, of which any may be empty.
-pub(crate) fn all_of(queries: impl IntoIterator<Item = Document>) -> Document {
-    let queries: Vec<_> = queries
-        .into_iter()
-        .filter(|query| !query.is_empty())
-        .collect();
-    match <[Document; 1]>::try_from(queries) {
-        Ok([only]) => only,
-        Err(none) if none.is_empty() => Document::new(),
-        Err(several) => bson::doc! { "$and": several },
+/// `query`, unless it takes more than `limit` bytes as BSON.
+fn if_within(limit: usize, query: Document) -> Option<Document> {
+    let bytes = query.to_vec().ok()?.len();
+    if bytes > limit {
+        tracing::debug!(bytes, limit, "a filter is too large to send to the server");
+        return None;
     }
+    Some(query)
 }

@@ -2,21 +2,26 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::ScalarFunction;
 
 use super::Target;
-use super::times::View;
+use super::time_view::TimeView;
 use crate::raw::time::{Period, Zone};
 use crate::schema::Column;
 
+/// The name of the SQL function that gives the time at which an ObjectId was made.
 pub(crate) const OBJECT_ID_TIME: &str = "object_id_time";
+/// The name of the function that DataFusion plans `struct.member` as.
+pub(super) const GET_FIELD: &str = "get_field";
 
+/// The side of a comparison that is not the literal: a column, and what is done to it first.
 pub(super) struct Operand {
     pub column: Column,
     /// The type that is compared.
     pub data_type: DataType,
-    /// How the compared value follows from an instant.
-    pub time: Option<View>,
-    /// The instant is the one inside an ObjectId.
+    /// How the compared value follows from an instant, if it does.
+    pub time: Option<TimeView>,
+    /// Whether that instant is the one inside an ObjectId.
     pub of_object_id: bool,
 }
 
@@ -28,71 +33,42 @@ pub(crate) fn column_of(expr: &Expr, columns: &[Column]) -> Option<Column> {
             .iter()
             .find(|column| *column.field.name() == named.name)
             .cloned(),
-        Expr::ScalarFunction(call) if call.name() == "get_field" => {
+        Expr::ScalarFunction(call) if call.name() == GET_FIELD => {
             let (base, names) = call.args.split_first()?;
-            names
-                .iter()
-                .try_fold(column_of(base, columns)?, |column, name| {
-                    column.member(text_literal(name)?)
-                })
+            let mut column = column_of(base, columns)?;
+            for name in names {
+                column = column.member(text_literal(name)?)?;
+            }
+            Some(column)
         }
         _ => None,
     }
 }
 
+/// The text that `expr` is, if it is a literal of a string type and not NULL.
 pub(super) fn text_literal(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
-fn zone_of(data_type: &DataType) -> Option<Zone> {
-    match data_type {
-        DataType::Timestamp(_, Some(name)) => Zone::new(name).ok(),
-        DataType::Timestamp(_, None) => Some(Zone::default()),
-        _ => None,
-    }
-}
-
 impl Target<'_> {
+    /// The operand that `expr` is, if a condition on it can be traced back to its column.
     pub(super) fn operand(&self, expr: &Expr) -> Option<Operand> {
         if let Some(column) = column_of(expr, self.columns) {
-            return Some(self.plain(column));
+            return Some(self.bare_operand(column));
         }
         match expr {
             Expr::Cast(cast) => self.operand(&cast.expr)?.cast(cast.field.data_type()),
-            Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-                ("to_char", [time, format]) => self.operand(time)?.view(DataType::Utf8, |zone| {
-                    View::formatted(zone, text_literal(format)?)
-                }),
-                ("date_trunc", [period, time]) => {
-                    let operand = self.operand(time)?;
-                    let data_type = operand.data_type.clone();
-                    operand.view(data_type, |zone| {
-                        Some(View::Truncated(zone, Period::parse(text_literal(period)?)?))
-                    })
-                }
-                (OBJECT_ID_TIME, [id]) => {
-                    let operand = self
-                        .operand(id)
-                        .filter(|id| id.time.is_none() && id.data_type.is_string())?;
-                    let data_type = call.func.return_type(&[DataType::Utf8]).ok()?;
-                    Some(Operand {
-                        data_type,
-                        time: Some(View::Instant),
-                        of_object_id: true,
-                        ..operand
-                    })
-                }
-                _ => None,
-            },
+            Expr::ScalarFunction(call) => self.called_operand(call),
             _ => None,
         }
     }
 
-    pub(super) fn plain(&self, column: Column) -> Operand {
+    /// A column that is compared as it is.
+    pub(super) fn bare_operand(&self, column: Column) -> Operand {
         let data_type = column.field.data_type().clone();
         let time = match data_type {
-            DataType::Timestamp(..) => Some(View::Instant),
-            DataType::Date32 => Some(View::Day(self.rules.zone.clone())),
+            DataType::Timestamp(..) => Some(TimeView::Instant),
+            DataType::Date32 => Some(TimeView::Day(self.rules.zone.clone())),
             _ => None,
         };
         Operand {
@@ -102,59 +78,102 @@ impl Target<'_> {
             of_object_id: false,
         }
     }
+
+    fn called_operand(&self, call: &ScalarFunction) -> Option<Operand> {
+        match (call.name(), &call.args[..]) {
+            ("to_char", [time, format]) => {
+                let operand = self.operand(time)?;
+                let view = TimeView::formatted(operand.instant_zone()?, text_literal(format)?)?;
+                Some(operand.viewed(view, DataType::Utf8))
+            }
+            ("date_trunc", [period, time]) => {
+                let mut operand = self.operand(time)?;
+                let period = Period::parse(text_literal(period)?)?;
+                operand.time = Some(TimeView::Truncated(operand.instant_zone()?, period));
+                Some(operand)
+            }
+            (OBJECT_ID_TIME, [id]) => {
+                let mut operand = self.operand(id)?;
+                if operand.time.is_some() || !operand.data_type.is_string() {
+                    return None;
+                }
+                let data_type = call.func.return_type(&[DataType::Utf8]).ok()?;
+                operand.of_object_id = true;
+                Some(operand.viewed(TimeView::Instant, data_type))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Operand {
-    pub fn cast(self, to: &DataType) -> Option<Self> {
-        let from = &self.data_type;
-        let keeps_values = match (from, to) {
+    /// The operand under a cast, if a condition on the result can be traced back through it.
+    pub fn cast(mut self, to: &DataType) -> Option<Self> {
+        match (&self.data_type, to) {
             (DataType::Timestamp(..), DataType::Date32) => {
-                return self.view(to.clone(), |zone| Some(View::Day(zone)));
+                let view = TimeView::Day(self.day_zone()?);
+                Some(self.viewed(view, to.clone()))
             }
             (DataType::Date32, DataType::Timestamp(..)) => {
-                return Some(Self {
-                    data_type: to.clone(),
-                    time: Some(View::Midnight),
-                    ..self
-                });
+                Some(self.viewed(TimeView::Midnight, to.clone()))
             }
-            // A cast that adds a zone moves the instant.
-            (DataType::Timestamp(from, had), DataType::Timestamp(to, has)) => {
-                had.is_some() == has.is_some() && from <= to
+            (from, _) if keeps_values(from, to) => {
+                self.data_type = to.clone();
+                Some(self)
             }
-            (
-                DataType::Decimal128(_, from),
-                DataType::Decimal128(_, to) | DataType::Decimal256(_, to),
-            ) => from <= to,
-            (_, DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => {
-                from.is_integer() && *scale >= 0
-            }
-            // The rounding of this one is allowed for where the bounds are made.
-            (_, DataType::Float64) => from.is_numeric(),
-            _ => from.is_integer() && to.is_integer() || from.is_string() && to.is_string(),
-        };
-        keeps_values.then(|| Self {
-            data_type: to.clone(),
-            ..self
-        })
+            _ => None,
+        }
     }
 
-    /// Applies a function of an instant, in the zone that its type carries.
-    fn view(self, data_type: DataType, view: impl FnOnce(Zone) -> Option<View>) -> Option<Self> {
-        let zone = match (&self.time, &data_type) {
-            (Some(View::Instant), _) => zone_of(&self.data_type)?,
-            // The day of a day's start is the day itself.
-            (Some(View::Truncated(zone, Period::Day)), DataType::Date32)
-                if zone_of(&self.data_type).as_ref() == Some(zone) =>
-            {
-                zone.clone()
-            }
-            _ => return None,
-        };
-        Some(Self {
+    fn viewed(self, view: TimeView, data_type: DataType) -> Self {
+        Self {
             data_type,
-            time: Some(view(zone)?),
+            time: Some(view),
             ..self
-        })
+        }
+    }
+
+    /// The zone in which a function reads this operand, if it is a plain instant.
+    fn instant_zone(&self) -> Option<Zone> {
+        match self.time {
+            Some(TimeView::Instant) => zone_of(&self.data_type),
+            _ => None,
+        }
+    }
+
+    /// The zone in which a cast to DATE gives the day of the column's own instant.
+    fn day_zone(&self) -> Option<Zone> {
+        match &self.time {
+            // The day of a day's start is the day itself, as long as the zone is the same.
+            Some(TimeView::Truncated(zone, Period::Day)) => {
+                zone_of(&self.data_type).filter(|own| own == zone)
+            }
+            _ => self.instant_zone(),
+        }
+    }
+}
+
+/// Whether a cast leaves each value as it is.
+fn keeps_values(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        // A cast that adds a zone moves the instant.
+        (DataType::Timestamp(from_unit, from_zone), DataType::Timestamp(to_unit, to_zone)) => {
+            from_zone.is_some() == to_zone.is_some() && from_unit <= to_unit
+        }
+        (_, DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => match from {
+            DataType::Decimal128(_, from_scale) => from_scale <= scale,
+            _ => from.is_integer() && *scale >= 0,
+        },
+        // This cast rounds, which is allowed for where the bounds are made.
+        (_, DataType::Float64) => from.is_numeric(),
+        _ => (from.is_integer() && to.is_integer()) || (from.is_string() && to.is_string()),
+    }
+}
+
+fn zone_of(data_type: &DataType) -> Option<Zone> {
+    match data_type {
+        DataType::Timestamp(_, Some(name)) => Zone::new(name).ok(),
+        DataType::Timestamp(_, None) => Some(Zone::default()),
+        _ => None,
     }
 }

@@ -1,442 +1,210 @@
-//! Takes a predicate apart into tests of single columns against literals.
+//! Takes a predicate apart into conditions on single columns.
+//!
+//! Each function returns a superset of the rows for which its expression is `truth`. A row for
+//! which it is NULL need be in neither the true nor the false set. `None` means that the
+//! expression is not understood.
 
-use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::cmp::Ordering;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use arrow::datatypes::DataType;
-use bson::{Bson, Document, doc};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::expr::{InList, ScalarFunction};
+use datafusion::logical_expr::{Between, BinaryExpr, Expr, Like, Operator};
 
-use super::filter::{Branch, Filter, Selection, any_of};
-use super::operand::{Operand, text_literal};
-use super::{Target, all_of, numbers, text, times};
-use crate::raw::Kind;
-use crate::schema::{Column, Kinds, OnError, Origin, takes};
+use super::Target;
+use super::condition::Condition;
+use super::filter::Filter;
+use super::like::literal_runs;
+use super::operand::{GET_FIELD, text_literal};
 
 /// A list whose values take more than this is sent as the range from its least to its greatest.
 const MAX_LIST_BYTES: usize = 4 << 20;
 /// Predicates nested deeper are left to the scan. The server refuses a query past 100 levels.
 const MAX_DEPTH: usize = 20;
 
-/// What a value that is not NULL must be.
-pub(super) enum Test<T> {
-    In(Vec<T>),
-    NotIn(Vec<T>),
-    Range(Bound<T>, Bound<T>),
-}
-
-impl<T> Test<T> {
-    pub fn try_map<U>(&self, convert: impl Fn(&T) -> Option<U>) -> Option<Test<U>> {
-        let bound = |bound: &Bound<T>| match bound {
-            Included(value) => convert(value).map(Included),
-            Excluded(value) => convert(value).map(Excluded),
-            Unbounded => Some(Unbounded),
-        };
-        Some(match self {
-            Self::In(values) => Test::In(values.iter().map(&convert).collect::<Option<_>>()?),
-            Self::NotIn(values) => Test::NotIn(values.iter().map(&convert).collect::<Option<_>>()?),
-            Self::Range(lower, upper) => Test::Range(bound(lower)?, bound(upper)?),
-        })
-    }
-}
-
-impl Test<Bson> {
-    /// The test as the server would make it of values of `class`.
-    pub fn branch(self, class: Kinds) -> Branch {
-        let end = |bound, included, excluded| match bound {
-            Included(value) => Some((included, value)),
-            Excluded(value) => Some((excluded, value)),
-            Unbounded => None,
-        };
-        match self {
-            Self::In(values) => Branch::new(class, "$in", values),
-            Self::NotIn(values) => {
-                Branch::new(Kinds::ALL, "$nin", [vec![Bson::Null], values].concat())
-            }
-            Self::Range(lower, upper) => {
-                Branch::between(class, end(lower, "$gte", "$gt"), end(upper, "$lte", "$lt"))
-            }
-        }
-    }
-}
-
-/// What a column type makes of a test.
-pub(super) struct Values {
-    pub selection: Selection,
-    /// Among values of these kinds, those that match these branches satisfy the test.
-    pub sure: Option<(Kinds, Vec<Branch>)>,
-}
-
-/// The kinds that are fetched whole beside the values of `judged` ones.
-pub(super) fn other_than(judged: Kinds) -> Kinds {
-    Kinds::ALL
-        .without(judged)
-        .without(Kinds::NULLS)
-        .without(Kinds::ARRAY)
-}
-
 impl Target<'_> {
-    /// A superset of the rows for which `predicate` is `truth`. Those for which it is NULL need not be in either.
-    pub(super) fn rows_where(&self, predicate: &Expr, truth: bool) -> Filter {
-        self.rows_within(predicate, truth, 0)
+    /// A superset of the rows for which `predicate`, which lies `depth` levels down, is `truth`.
+    pub(super) fn rows_where(&self, predicate: &Expr, truth: bool, depth: usize) -> Filter {
+        if depth > MAX_DEPTH {
+            return Filter::Unknown;
+        }
+        self.dispatch(predicate, truth, depth + 1)
             .unwrap_or(Filter::Unknown)
     }
 
-    fn rows_within(&self, predicate: &Expr, truth: bool, depth: usize) -> Option<Filter> {
-        let rows = |predicate: &Expr, truth| {
-            self.rows_within(predicate, truth, depth + 1)
-                .unwrap_or(Filter::Unknown)
-        };
-        let is = |inner: &Expr, value: bool, holds: bool| {
-            if holds {
-                rows(inner, value)
-            } else {
-                Filter::any([rows(inner, !value), rows(&inner.clone().is_null(), true)])
-            }
-        };
-        Some(match predicate {
-            _ if depth > MAX_DEPTH => return None,
-            Expr::Alias(alias) => rows(&alias.expr, truth),
-            Expr::Not(inner) => rows(inner, !truth),
-            Expr::IsTrue(inner) => is(inner, true, truth),
-            Expr::IsNotTrue(inner) => is(inner, true, !truth),
-            Expr::IsFalse(inner) => is(inner, false, truth),
-            Expr::IsNotFalse(inner) => is(inner, false, !truth),
+    /// Picks the rule for the form of `predicate`. `depth` is that of its operands.
+    fn dispatch(&self, predicate: &Expr, truth: bool, depth: usize) -> Option<Filter> {
+        match predicate {
+            Expr::Alias(alias) => Some(self.rows_where(&alias.expr, truth, depth)),
+            Expr::Not(inner) => Some(self.rows_where(inner, !truth, depth)),
+            Expr::IsTrue(inner) => Some(self.is_value(inner, true, truth, depth)),
+            Expr::IsNotTrue(inner) => Some(self.is_value(inner, true, !truth, depth)),
+            Expr::IsFalse(inner) => Some(self.is_value(inner, false, truth, depth)),
+            Expr::IsNotFalse(inner) => Some(self.is_value(inner, false, !truth, depth)),
             Expr::IsNull(inner) | Expr::IsUnknown(inner) => {
-                self.nullness(self.operand(inner)?, truth)?
+                self.nullness(&self.operand(inner)?, truth)
             }
             Expr::IsNotNull(inner) | Expr::IsNotUnknown(inner) => {
-                self.nullness(self.operand(inner)?, !truth)?
+                self.nullness(&self.operand(inner)?, !truth)
             }
-            Expr::Literal(value, _) if *value == ScalarValue::from(truth) => Filter::all([]),
-            Expr::Literal(..) => Filter::any([]),
-            Expr::BinaryExpr(BinaryExpr {
-                op: op @ (Operator::And | Operator::Or),
-                ..
-            }) => {
-                let parts = chain(predicate, *op)
-                    .into_iter()
-                    .map(|part| rows(part, truth));
-                if (*op == Operator::And) == truth {
-                    Filter::all(parts)
-                } else {
-                    Filter::any(parts)
-                }
+            Expr::Literal(value, _) if *value == ScalarValue::from(truth) => Some(Filter::all([])),
+            Expr::Literal(..) => Some(Filter::any([])),
+            Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or) => {
+                Some(self.junction(predicate, binary.op, truth, depth))
             }
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-                match (left.as_literal(), right.as_literal()) {
-                    (_, Some(literal)) => {
-                        self.comparison(left, if truth { *op } else { op.negate()? }, literal)?
-                    }
-                    (Some(literal), _) => self.comparison(
-                        right,
-                        if truth { *op } else { op.negate()? }.swap()?,
-                        literal,
-                    )?,
-                    _ => return None,
-                }
-            }
-            Expr::Between(between) => {
-                let value = || between.expr.as_ref().clone();
-                rows(
-                    &value()
-                        .gt_eq(*between.low.clone())
-                        .and(value().lt_eq(*between.high.clone())),
-                    truth != between.negated,
-                )
-            }
-            Expr::InList(list) => {
-                let values: Vec<_> = list
-                    .list
-                    .iter()
-                    .map(Expr::as_literal)
-                    .collect::<Option<_>>()?;
-                match (
-                    truth != list.negated,
-                    values.iter().any(|value| value.is_null()),
-                ) {
-                    (false, true) => Filter::any([]),
-                    (false, false) => self.test(self.operand(&list.expr)?, Test::NotIn(values))?,
-                    (true, _) => match one_of(values) {
-                        exact @ Test::In(_) => self.test(self.operand(&list.expr)?, exact)?,
-                        wider => Filter::all([
-                            self.test(self.operand(&list.expr)?, wider)?,
-                            Filter::Unknown,
-                        ]),
-                    },
-                }
-            }
-            Expr::Like(like) if truth == like.negated => {
-                self.not_null(&self.operand(&like.expr)?.column, false)?
-            }
-            Expr::Like(like) if like.escape_char.is_none_or(|escape| escape == '\\') => self
-                .matching(
-                    &like.expr,
-                    &text::literal_runs(text_literal(&like.pattern)?),
-                    like.case_insensitive,
-                )?,
-            Expr::ScalarFunction(call) if truth && call.name() != "get_field" => {
-                match (call.name(), &call.args[..]) {
-                    ("starts_with", [value, prefix]) => {
-                        self.matching(value, &[text_literal(prefix)?.to_owned()], false)?
-                    }
-                    ("array_has", [list, item]) => self.has_item(list, item.as_literal()?)?,
-                    _ => return None,
-                }
-            }
-            _ => self.comparison(predicate, Operator::Eq, &truth.into())?,
-        })
+            Expr::BinaryExpr(binary) => self.binary(binary, truth),
+            Expr::Between(between) => Some(self.between(between, truth, depth)),
+            Expr::InList(list) => self.in_list(list, truth),
+            Expr::Like(like) => self.like(like, truth),
+            Expr::ScalarFunction(call) if truth && call.name() != GET_FIELD => self.true_call(call),
+            // What is left can only be understood as a BOOLEAN column.
+            _ => self.comparison(predicate, Operator::Eq, &truth.into()),
+        }
     }
 
-    fn comparison(&self, expr: &Expr, op: Operator, literal: &ScalarValue) -> Option<Filter> {
-        let operand = self.operand(expr)?;
-        let test = match op {
-            Operator::IsDistinctFrom | Operator::IsNotDistinctFrom if literal.is_null() => {
-                return self.nullness(operand, op == Operator::IsNotDistinctFrom);
-            }
-            _ if literal.is_null() => return None,
-            Operator::IsDistinctFrom => {
-                return Some(Filter::any([
-                    self.comparison(expr, Operator::NotEq, literal)?,
-                    self.nullness(operand, true)?,
-                ]));
-            }
-            Operator::Eq | Operator::IsNotDistinctFrom => Test::In(vec![literal]),
-            Operator::NotEq => Test::NotIn(vec![literal]),
-            Operator::Lt => Test::Range(Unbounded, Excluded(literal)),
-            Operator::LtEq => Test::Range(Unbounded, Included(literal)),
-            Operator::Gt => Test::Range(Excluded(literal), Unbounded),
-            Operator::GtEq => Test::Range(Included(literal), Unbounded),
-            _ => return None,
+    /// `inner IS TRUE` or `inner IS FALSE`, as `value` says. It is false where `inner` is NULL.
+    fn is_value(&self, inner: &Expr, value: bool, truth: bool, depth: usize) -> Filter {
+        if truth {
+            return self.rows_where(inner, value, depth);
+        }
+        let opposite = self.rows_where(inner, !value, depth);
+        let null = self.rows_where(&inner.clone().is_null(), true, depth);
+        Filter::any([opposite, null])
+    }
+
+    /// A run of `AND` or of `OR`. Where it is to be false, each takes the other's place.
+    fn junction(&self, predicate: &Expr, op: Operator, truth: bool, depth: usize) -> Filter {
+        let parts = operands_of_run(predicate, op)
+            .into_iter()
+            .map(|part| self.rows_where(part, truth, depth));
+        if (op == Operator::And) == truth {
+            Filter::all(parts)
+        } else {
+            Filter::any(parts)
+        }
+    }
+
+    /// A comparison with a literal on either side.
+    fn binary(&self, binary: &BinaryExpr, truth: bool) -> Option<Filter> {
+        let op = if truth {
+            binary.op
+        } else {
+            binary.op.negate()?
         };
-        self.test(operand, test)
+        match binary.right.as_literal() {
+            Some(literal) => self.comparison(&binary.left, op, literal),
+            None => self.comparison(&binary.right, op.swap()?, binary.left.as_literal()?),
+        }
     }
 
-    fn test(&self, operand: Operand, test: Test<&ScalarValue>) -> Option<Filter> {
-        if !matches!(operand.column.origin, Origin::Path(_)) {
+    fn between(&self, between: &Between, truth: bool, depth: usize) -> Filter {
+        let above = between.expr.clone().gt_eq(*between.low.clone());
+        let below = between.expr.clone().lt_eq(*between.high.clone());
+        self.rows_where(&above.and(below), truth != between.negated, depth)
+    }
+
+    fn in_list(&self, list: &InList, truth: bool) -> Option<Filter> {
+        let literals = list.list.iter().map(Expr::as_literal);
+        let mut values = literals.collect::<Option<Vec<_>>>()?;
+        if truth == list.negated {
+            // With a NULL in the list, no value is known to be outside it.
+            if values.iter().any(|value| value.is_null()) {
+                return Some(Filter::any([]));
+            }
+            return self.meeting(&self.operand(&list.expr)?, &Condition::NotIn(values));
+        }
+        let operand = self.operand(&list.expr)?;
+        values.retain(|value| !value.is_null());
+        if list_bytes(&values) <= MAX_LIST_BYTES {
+            return self.meeting(&operand, &Condition::In(values));
+        }
+        // The range holds other values too. The unknown part keeps any from counting as sure.
+        let range = self.meeting(&operand, &range_around(&values)?)?;
+        Some(Filter::all([range, Filter::Unknown]))
+    }
+
+    fn like(&self, like: &Like, truth: bool) -> Option<Filter> {
+        if truth == like.negated {
+            // All that is known of text that does not match is that it is not NULL.
+            return self.narrowed_to_not_null(&self.operand(&like.expr)?.column);
+        }
+        if like.escape_char.is_some_and(|escape| escape != '\\') {
             return None;
         }
-        match self.values(&operand, &test) {
-            Some(values) => self.select(&operand.column, values),
-            None => self.not_null(&operand.column, false),
-        }
+        let runs = literal_runs(text_literal(&like.pattern)?);
+        self.containing(&like.expr, &runs, like.case_insensitive)
     }
 
-    fn values(&self, operand: &Operand, test: &Test<&ScalarValue>) -> Option<Values> {
-        let column = &operand.column;
-        match (&operand.time, column.field.data_type()) {
-            (Some(view), _) if operand.of_object_id => Some(text::created_within(
-                &view.spans(test)?,
-                self.text_rules(column),
-            )),
-            (Some(view), _) => Some(times::values(
-                &view.spans(test)?,
-                self.time_field.is_some() && column.path()?.dotted().as_deref() == self.time_field,
-            )),
-            (None, DataType::Boolean) => {
-                let class = Kinds::of(&[Kind::Boolean]);
-                let branch = test
-                    .try_map(|value| {
-                        if let ScalarValue::Boolean(value) = value {
-                            value.map(Bson::Boolean)
-                        } else {
-                            None
-                        }
-                    })?
-                    .branch(class);
-                Some(Values {
-                    selection: Selection::new([branch.clone()], other_than(class)),
-                    sure: Some((class, vec![branch])),
-                })
+    /// The rows for which a function returns true.
+    fn true_call(&self, call: &ScalarFunction) -> Option<Filter> {
+        match (call.name(), &call.args[..]) {
+            ("starts_with", [value, prefix]) => {
+                self.containing(value, &[text_literal(prefix)?.to_owned()], false)
             }
-            (None, data_type) if data_type.is_string() => text::values(
-                &test.try_map(|value| value.try_as_str()?)?,
-                self.text_rules(column),
-            ),
-            (None, data_type) if data_type.is_numeric() => numbers::values(test, data_type),
+            ("array_has", [list, item]) => self.having_item(list, item.as_literal()?),
             _ => None,
         }
     }
 
-    fn text_rules(&self, column: &Column) -> text::TextRules {
-        text::TextRules {
-            takes: takes(&column.field, column.inferred),
-            collated: self.collated,
-            is_id: column.path().is_some_and(|path| path.0 == ["_id"]),
+    /// The rows for which `expr op literal` is true.
+    fn comparison(&self, expr: &Expr, op: Operator, literal: &ScalarValue) -> Option<Filter> {
+        let operand = self.operand(expr)?;
+        if literal.is_null() {
+            return match op {
+                Operator::IsDistinctFrom => self.nullness(&operand, false),
+                Operator::IsNotDistinctFrom => self.nullness(&operand, true),
+                _ => None,
+            };
         }
-    }
-
-    fn matching(&self, expr: &Expr, runs: &[String], any_case: bool) -> Option<Filter> {
-        let Operand {
-            column, time: None, ..
-        } = self.operand(expr)?
-        else {
-            return None;
-        };
-        let plain_text =
-            matches!(column.origin, Origin::Path(_)) && column.field.data_type().is_string();
-        match text::like(runs, any_case, self.text_rules(&column)).filter(|_| plain_text) {
-            Some(selection) => self.select(
-                &column,
-                Values {
-                    selection,
-                    sure: None,
-                },
-            ),
-            None => self.not_null(&column, false),
-        }
-    }
-
-    /// A condition on a path is met by any item of an array there, and by a lone value.
-    fn has_item(&self, list: &Expr, item: &ScalarValue) -> Option<Filter> {
-        let (list, cast) = match list {
-            Expr::Cast(cast) if let DataType::List(item) = cast.field.data_type() => {
-                (&*cast.expr, Some(item.data_type()))
+        let condition = match op {
+            Operator::IsDistinctFrom => {
+                let unequal = self.meeting(&operand, &Condition::NotIn(vec![literal]))?;
+                return Some(Filter::any([unequal, self.nullness(&operand, true)?]));
             }
-            list => (list, None),
+            Operator::Eq | Operator::IsNotDistinctFrom => Condition::In(vec![literal]),
+            Operator::NotEq => Condition::NotIn(vec![literal]),
+            Operator::Lt => Condition::Range(Unbounded, Excluded(literal)),
+            Operator::LtEq => Condition::Range(Unbounded, Included(literal)),
+            Operator::Gt => Condition::Range(Excluded(literal), Unbounded),
+            Operator::GtEq => Condition::Range(Included(literal), Unbounded),
+            _ => return None,
         };
-        let column = super::column_of(list, self.columns)?;
-        let DataType::List(field) = column.field.data_type() else {
-            return None;
-        };
-        let operand = self.plain(Column {
-            field: field.clone(),
-            ..column.clone()
-        });
-        let operand = match cast {
-            Some(to) => operand.cast(to)?,
-            None => operand,
-        };
-        let selection = self.values(&operand, &Test::In(vec![item]))?.selection;
-        self.select(
-            &column,
-            Values {
-                selection: Selection {
-                    of_items: true,
-                    ..selection
-                },
-                sure: None,
-            },
-        )
-    }
-
-    fn nullness(&self, operand: Operand, null: bool) -> Option<Filter> {
-        let column = &operand.column;
-        match null {
-            false => self.not_null(column, !operand.of_object_id),
-            // A misfit is NULL too, and only the decoder can tell one.
-            true if operand.of_object_id || self.rules.on_error == OnError::Null => None,
-            true => {
-                let misfits = other_than(
-                    takes(&column.field, column.inferred)
-                        .union(Kinds::NUMBERS)
-                        .union(Kinds::TEXT),
-                );
-                let branch = Branch::new(Kinds::ALL, "$eq", Bson::Null);
-                let selection = Selection {
-                    of_items: true,
-                    ..Selection::new(
-                        [branch.clone()],
-                        misfits.union(Kinds::of(&[Kind::Undefined])),
-                    )
-                };
-                self.select(
-                    column,
-                    Values {
-                        selection,
-                        sure: Some((Kinds::ALL, vec![branch])),
-                    },
-                )
-            }
-        }
-    }
-
-    /// `$ne: null` would pass over an array that holds a null.
-    fn not_null(&self, column: &Column, is_all_that_is_asked: bool) -> Option<Filter> {
-        let takes = takes(&column.field, column.inferred);
-        let branch = Branch::new(Kinds::ALL, "$ne", Bson::Null);
-        let sure =
-            (is_all_that_is_asked && takes != Kinds::NONE).then(|| (takes, vec![branch.clone()]));
-        self.select(
-            column,
-            Values {
-                selection: Selection::new([branch], takes.intersection(Kinds::ARRAY)),
-                sure,
-            },
-        )
-    }
-
-    fn select(&self, column: &Column, values: Values) -> Option<Filter> {
-        let path = column.path()?;
-        let dotted = path.dotted()?;
-        // Where misfits are skipped or nulled, only the decoder knows which documents count.
-        let sure = values
-            .sure
-            .filter(|_| self.rules.on_error == OnError::Fail)
-            .map(|(kinds, branches)| {
-                let no_arrays = (1..=path.0.len()).map(
-                    |depth| doc! { path.0[..depth].join("."): { "$not": { "$type": "array" } } },
-                );
-                let of_kind = if kinds == Kinds::ALL {
-                    Document::new()
-                } else {
-                    doc! { &dotted: { "$type": kinds.names() } }
-                };
-                all_of(
-                    [
-                        any_of(
-                            branches
-                                .iter()
-                                .map(|branch| branch.query(&dotted))
-                                .collect(),
-                        ),
-                        of_kind,
-                    ]
-                    .into_iter()
-                    .chain(no_arrays),
-                )
-            });
-        Some(Filter::Select(Selection {
-            path: dotted,
-            sure,
-            ..values.selection
-        }))
+        self.meeting(&operand, &condition)
     }
 }
 
-fn one_of(mut values: Vec<&ScalarValue>) -> Test<&ScalarValue> {
-    values.retain(|value| !value.is_null());
-    // Text may be sent in three forms: as itself, and as the number or binary value that reads the same.
-    let bytes: usize = values
-        .iter()
-        .map(|value| {
-            value
-                .try_as_str()
-                .flatten()
-                .map_or(16, |text| 2 * text.len() + 40)
-        })
-        .sum();
-    let order = |a: &&&ScalarValue, b: &&&ScalarValue| {
-        a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal)
+/// About how many bytes `values` take in a query.
+///
+/// Text may be sent in three forms: as itself, and as the number and the binary value that read
+/// the same.
+fn list_bytes(values: &[&ScalarValue]) -> usize {
+    let bytes = |value: &&ScalarValue| match value.try_as_str().flatten() {
+        Some(text) => 2 * text.len() + 40,
+        None => 16,
     };
-    match (values.iter().min_by(order), values.iter().max_by(order)) {
-        (Some(least), Some(greatest)) if bytes > MAX_LIST_BYTES => {
-            Test::Range(Included(least), Included(greatest))
-        }
-        _ => Test::In(values),
-    }
+    values.iter().map(bytes).sum()
 }
 
-/// The operands of a run of one operator, without recursion: generated SQL chains thousands.
-fn chain(expr: &Expr, operator: Operator) -> Vec<&Expr> {
-    let (mut parts, mut pending) = (Vec::new(), vec![expr]);
+/// The range from the least of `values` to the greatest.
+fn range_around<'a>(values: &[&'a ScalarValue]) -> Option<Condition<&'a ScalarValue>> {
+    let order = |a: &&ScalarValue, b: &&ScalarValue| a.partial_cmp(b).unwrap_or(Ordering::Equal);
+    let least = values.iter().copied().min_by(order)?;
+    let greatest = values.iter().copied().max_by(order)?;
+    Some(Condition::Range(Included(least), Included(greatest)))
+}
+
+/// The operands of a run of one operator. It does not recurse, as generated SQL chains thousands.
+fn operands_of_run(expr: &Expr, operator: Operator) -> Vec<&Expr> {
+    let mut operands = Vec::new();
+    let mut pending = vec![expr];
     while let Some(expr) = pending.pop() {
         match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) if *op == operator => {
-                pending.extend([&**right, &**left])
+                pending.push(right);
+                pending.push(left);
             }
-            part => parts.push(part),
+            operand => operands.push(operand),
         }
     }
-    parts
+    operands
 }

@@ -1,41 +1,45 @@
-//! Tests of STRING columns, which hold the text of values of any type.
+//! Conditions on STRING columns, which hold the text of values of any type.
 
+use std::iter;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bson::oid::ObjectId;
 use bson::spec::BinarySubtype;
-use bson::{Binary, Bson};
+use bson::{Binary, Bson, DateTime, Decimal128};
+use uuid::Uuid;
 
-use super::filter::{Branch, Selection};
-use super::predicate::{Test, Values, other_than};
+use super::condition::{Condition, Matches, SureMatches, other_than};
+use super::selection::{Branch, Selection};
 use super::times::Spans;
 use crate::raw::Kind;
 use crate::raw::time::Zone;
 use crate::schema::Kinds;
-use crate::syntax::escape_regex;
 
-/// The server limits a pattern to 32 KiB, and a shorter run selects as well.
-const MAX_RUN_CHARACTERS: usize = 500;
-const OBJECT_IDS: Kinds = Kinds::of(&[Kind::ObjectId]);
+pub(super) const OBJECT_IDS: Kinds = Kinds::of(&[Kind::ObjectId]);
 const STRINGS: Kinds = Kinds::of(&[Kind::String]);
-/// The kinds whose text never starts with `{`.
-const BARE: Kinds = Kinds::NUMBERS.union(Kinds::TEXT).union(Kinds::of(&[
-    Kind::ObjectId,
-    Kind::Boolean,
-    Kind::DateTime,
-]));
+/// The types whose text never starts with `{`.
+const NEVER_BRACED: Kinds = Kinds::of(&[Kind::ObjectId, Kind::Boolean, Kind::DateTime])
+    .union(Kinds::NUMBERS)
+    .union(Kinds::TEXT);
+/// The last time that an ObjectId can hold, in milliseconds since 1970.
+const LAST_OBJECT_ID_TIME: i64 = u32::MAX as i64 * 1000;
 
+/// What must be known of a STRING column to translate a condition on it.
 #[derive(Clone, Copy)]
-pub(super) struct TextRules {
+pub(super) struct TextColumn {
+    /// The types that the column takes.
     pub takes: Kinds,
+    /// Whether the server compares strings by a collation.
     pub collated: bool,
-    /// An `_id` is never an array.
+    /// Whether it reads `_id`, which is never an array.
     pub is_id: bool,
 }
 
-impl TextRules {
-    fn arrays_if(self, could_match: bool) -> Kinds {
+impl TextColumn {
+    /// The array type, if the column can hold the text of one and that text `could_match`.
+    pub fn arrays_if(self, could_match: bool) -> Kinds {
         if could_match && !self.is_id {
             self.takes.intersection(Kinds::ARRAY)
         } else {
@@ -44,220 +48,177 @@ impl TextRules {
     }
 }
 
-pub(super) fn values(test: &Test<&str>, rules: TextRules) -> Option<Values> {
-    let as_strings = test
+/// The stored values whose text meets `condition`.
+pub(super) fn matches(condition: &Condition<&str>, column: TextColumn) -> Option<Matches> {
+    let strings = condition
         .try_map(|text| Some(Bson::from(*text)))?
         .branch(Kinds::TEXT);
-    let selection = match test {
-        // Equal bytes are equal in every collation, so this one holds for all and can use a collated index.
-        Test::In(texts) => {
-            let (mut values, mut kinds) = (Vec::new(), other_than(rules.takes));
-            for text in texts {
-                values.push(Bson::from(*text));
-                values.extend(other_readings(text));
-                kinds = kinds.union(rules.arrays_if(text.starts_with('['))).union(
-                    match text.as_bytes() {
-                        [b'{', ..] => other_than(BARE),
-                        [b'+' | b'-', .., b'Z'] => Kinds::of(&[Kind::DateTime]),
-                        _ => Kinds::NONE,
-                    },
-                );
-            }
-            Selection::new([Branch::new(Kinds::ALL, "$in", values)], kinds)
-        }
-        Test::NotIn(_) if rules.collated => return None,
-        Test::NotIn(_) => Selection::new([as_strings.clone()], rules.arrays_if(true)),
-        Test::Range(lower, upper) => range(*lower, *upper, rules),
+    let selection = match condition {
+        Condition::In(texts) => one_of(texts, column),
+        // A collation would rule out strings that differ in their bytes.
+        Condition::NotIn(_) if column.collated => return None,
+        Condition::NotIn(_) => Selection::new([strings.clone()], column.arrays_if(true)),
+        Condition::Range(lower, upper) => range(*lower, *upper, column),
     };
-    let sure = match test {
-        Test::In(texts)
-            if let Some(ids) = texts
-                .iter()
-                .map(|text| object_id(text))
-                .collect::<Option<Vec<_>>>() =>
-        {
-            Some((OBJECT_IDS, vec![Branch::new(OBJECT_IDS, "$in", ids)]))
-        }
-        _ => (!rules.collated).then(|| (STRINGS, vec![as_strings])),
+    let sure = if let Some(ids) = listed_object_ids(condition) {
+        let branch = Branch::new(OBJECT_IDS, "$in", ids);
+        Some(SureMatches::new(OBJECT_IDS, branch))
+    } else if column.collated {
+        None
+    } else {
+        Some(SureMatches::new(STRINGS, strings))
     };
-    Some(Values {
+    Some(Matches {
         selection,
-        sure: sure.filter(|(kinds, _)| kinds.within(rules.takes)),
+        sure: sure.filter(|sure| sure.kinds.within(column.takes)),
     })
 }
 
+/// The values whose text is one of `texts`.
+///
+/// Equal bytes are equal in every collation, so this holds for all and can use a collated index.
+fn one_of(texts: &[&str], column: TextColumn) -> Selection {
+    let mut values = Vec::new();
+    let mut kinds = other_than(column.takes);
+    for text in texts {
+        values.push(Bson::from(*text));
+        push_other_readings(text, &mut values);
+        // Text that is not read back here is asked for by the types that could give it.
+        kinds = kinds.union(match text.as_bytes() {
+            [b'[', ..] => column.arrays_if(true),
+            [b'{', ..] => other_than(NEVER_BRACED),
+            // A date whose year does not have four digits.
+            [b'+' | b'-', .., b'Z'] => Kinds::of(&[Kind::DateTime]),
+            _ => Kinds::NONE,
+        });
+    }
+    Selection::new([Branch::new(Kinds::ALL, "$in", values)], kinds)
+}
+
+/// The ObjectIds that `condition` lists, if it is a list of nothing else.
+fn listed_object_ids(condition: &Condition<&str>) -> Option<Vec<ObjectId>> {
+    match condition {
+        Condition::In(texts) => texts.iter().map(|text| object_id(text)).collect(),
+        _ => None,
+    }
+}
+
+/// The ObjectId whose text is `text`. That text is always in lower case.
 fn object_id(text: &str) -> Option<ObjectId> {
-    ObjectId::parse_str(text)
-        .ok()
-        .filter(|_| !text.bytes().any(|byte| byte.is_ascii_uppercase()))
+    let id = ObjectId::parse_str(text).ok()?;
+    let has_upper_case = text.bytes().any(|byte| byte.is_ascii_uppercase());
+    (!has_upper_case).then_some(id)
 }
 
-/// The values other than a string whose text could be `text`.
-fn other_readings(text: &str) -> impl Iterator<Item = Bson> {
-    let binary = |subtype, bytes| Bson::Binary(Binary { subtype, bytes });
-    let integer = text.parse::<i64>().ok();
-    let double = text.parse::<f64>().ok().filter(|_| integer.is_none());
-    [
-        integer.map(Bson::from),
-        double.map(Bson::from),
-        double
-            .and_then(|_| text.parse::<bson::Decimal128>().ok())
-            .map(Bson::from),
-        text.parse::<bool>().ok().map(Bson::from),
-        object_id(text).map(Bson::from),
-        text.ends_with('Z')
-            .then(|| Zone::utc().parse(text))
-            .flatten()
-            .map(|nanos| bson::DateTime::from_millis((nanos / 1_000_000) as i64).into()),
-        uuid::Uuid::try_parse(text)
-            .ok()
-            .filter(|_| text.len() == 36)
-            .map(|uuid| binary(BinarySubtype::Uuid, uuid.as_bytes().to_vec())),
-        base64::engine::general_purpose::STANDARD
-            .decode(text)
-            .ok()
-            .map(|bytes| binary(BinarySubtype::Generic, bytes)),
-    ]
-    .into_iter()
-    .flatten()
-}
-
-fn range(lower: Bound<&str>, upper: Bound<&str>, rules: TextRules) -> Selection {
-    fn text(bound: Bound<&str>) -> Option<&str> {
-        if let Included(text) | Excluded(text) = bound {
-            Some(text)
-        } else {
-            None
+/// Adds the values other than a string whose text could be `text`.
+fn push_other_readings(text: &str, values: &mut Vec<Bson>) {
+    if let Ok(integer) = text.parse::<i64>() {
+        values.push(integer.into());
+    } else if let Ok(double) = text.parse::<f64>() {
+        values.push(double.into());
+        if let Ok(decimal) = text.parse::<Decimal128>() {
+            values.push(decimal.into());
         }
     }
-    let strings = (!rules.collated)
-        .then(|| Test::Range(lower.map(Bson::from), upper.map(Bson::from)).branch(Kinds::TEXT));
-    let (lower, upper) = (text(lower), text(upper));
-    // The text of an array lies between "[" and the next character.
-    let arrays = rules
-        .arrays_if(lower.is_none_or(|lower| lower < "\\") && upper.is_none_or(|upper| upper > "["));
-    let judged = if rules.collated {
-        OBJECT_IDS
-    } else {
-        OBJECT_IDS.union(Kinds::TEXT)
-    };
-    Selection::new(
-        strings
-            .into_iter()
-            .chain([object_ids_between(lower, upper)]),
-        other_than(judged).union(arrays),
-    )
+    if let Ok(boolean) = text.parse::<bool>() {
+        values.push(boolean.into());
+    }
+    if let Some(id) = object_id(text) {
+        values.push(id.into());
+    }
+    if text.ends_with('Z')
+        && let Some(nanoseconds) = Zone::utc().parse(text)
+    {
+        values.push(DateTime::from_millis((nanoseconds / 1_000_000) as i64).into());
+    }
+    // Only the form with hyphens has this length.
+    if text.len() == 36
+        && let Ok(uuid) = Uuid::try_parse(text)
+    {
+        values.push(binary(BinarySubtype::Uuid, uuid.as_bytes().to_vec()));
+    }
+    if let Ok(bytes) = STANDARD.decode(text) {
+        values.push(binary(BinarySubtype::Generic, bytes));
+    }
 }
 
+fn binary(subtype: BinarySubtype, bytes: Vec<u8>) -> Bson {
+    Bson::Binary(Binary { subtype, bytes })
+}
+
+/// The values whose text lies between two bounds.
+///
+/// The server orders ObjectIds as their text is ordered, and strings too if it has no collation.
+fn range(lower: Bound<&str>, upper: Bound<&str>, column: TextColumn) -> Selection {
+    let mut branches = Vec::new();
+    let mut judged = OBJECT_IDS;
+    if !column.collated {
+        let strings = Condition::Range(lower.map(Bson::from), upper.map(Bson::from));
+        branches.push(strings.branch(Kinds::TEXT));
+        judged = judged.union(Kinds::TEXT);
+    }
+    let lower = bound_text(lower);
+    let upper = bound_text(upper);
+    branches.push(object_ids_between(lower, upper));
+    // The text of an array lies between "[" and the next character, which is the backslash.
+    let spans_arrays =
+        lower.is_none_or(|lower| lower < "\\") && upper.is_none_or(|upper| upper > "[");
+    let kinds = other_than(judged).union(column.arrays_if(spans_arrays));
+    Selection::new(branches, kinds)
+}
+
+fn bound_text(bound: Bound<&str>) -> Option<&str> {
+    match bound {
+        Included(text) | Excluded(text) => Some(text),
+        Unbounded => None,
+    }
+}
+
+/// The ObjectIds whose text could lie between two bounds.
+///
 /// Hex digits sort as the bytes do. A bound is cut to its leading hex digits and padded outwards.
-fn object_ids_between(lower: Option<&str>, upper: Option<&str>) -> Branch {
-    let padded = |text: &str, filler: char| {
-        let digits = text
-            .chars()
-            .take_while(|c| matches!(c, '0'..='9' | 'a'..='f'))
-            .chain(std::iter::repeat(filler));
-        object_id(&digits.take(24).collect::<String>()).map(Bson::from)
-    };
+pub(super) fn object_ids_between(lower: Option<&str>, upper: Option<&str>) -> Branch {
+    let lower = lower.and_then(|text| padded_object_id(text, '0'));
+    let upper = upper.and_then(|text| padded_object_id(text, 'f'));
     Branch::between(
         OBJECT_IDS,
-        lower.and_then(|text| Some(("$gte", padded(text, '0')?))),
-        upper.and_then(|text| Some(("$lte", padded(text, 'f')?))),
+        lower.map(|id| ("$gte", id.into())),
+        upper.map(|id| ("$lte", id.into())),
     )
 }
 
-/// An ObjectId starts with its creation time, in seconds, so a span of time is a range of hex text.
-pub(super) fn created_within(spans: &Spans, rules: TextRules) -> Values {
-    let hex = |millis: i64| {
-        format!(
-            "{:08x}{:016}",
-            (millis.saturating_add(999) / 1000).clamp(0, u32::MAX.into()),
-            0
-        )
-    };
-    let mut selection = Selection::default();
-    for (start, end) in &spans.spans {
-        let (start, end) = (
-            start.map(hex),
-            end.filter(|end| *end <= i64::from(u32::MAX) * 1000)
-                .map(hex),
-        );
-        let span = range(
-            start.as_deref().map_or(Unbounded, Included),
-            end.as_deref().map_or(Unbounded, Excluded),
-            rules,
-        );
-        selection.branches.extend(span.branches);
-        selection.kinds = span.kinds.without(Kinds::ARRAY);
-    }
-    Values {
-        selection,
-        sure: None,
-    }
-}
-
-/// The stretches of a LIKE pattern between its wildcards. The first is the prefix, and may be empty.
-pub(super) fn literal_runs(pattern: &str) -> Vec<String> {
-    let (mut runs, mut run, mut characters) = (Vec::new(), String::new(), pattern.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '%' | '_' => runs.push(std::mem::take(&mut run)),
-            '\\' => run.extend(characters.next()),
-            _ => run.push(character),
-        }
-    }
-    runs.push(run);
-    runs
-}
-
-/// Asks for the prefix and the longest other run. A pattern with every wildcard in it could backtrack without end.
-pub(super) fn like(runs: &[String], any_case: bool, rules: TextRules) -> Option<Selection> {
-    // The server's case folding is relied on only for ASCII, since it may know another version of Unicode.
-    let unsafe_character = |c: char| {
-        any_case
-            && !c.is_ascii()
-            && (c.is_lowercase() || c.is_uppercase() || c.to_lowercase().ne(c.to_uppercase()))
-    };
-    let mut runs = runs
-        .iter()
-        .flat_map(|run| run.split(unsafe_character))
-        .map(|run| run.chars().take(MAX_RUN_CHARACTERS).collect::<String>());
-    let (prefix, longest) = (
-        runs.next()?,
-        runs.max_by_key(String::len).unwrap_or_default(),
-    );
-    let pattern = match (prefix.is_empty(), longest.is_empty()) {
-        (true, true) => return None,
-        (true, false) => escape_regex(&longest),
-        (false, true) => format!("^{}", escape_regex(&prefix)),
-        (false, false) => format!("^{}.*{}", escape_regex(&prefix), escape_regex(&longest)),
-    };
-    let options = [
-        (any_case, "i"),
-        (!prefix.is_empty() && !longest.is_empty(), "s"),
-    ]
-    .iter()
-    .filter(|(set, _)| *set)
-    .map(|(_, flag)| *flag)
-    .collect::<String>();
-    let regex = bson::Regex {
-        pattern: pattern.try_into().ok()?,
-        options: options.try_into().ok()?,
-    };
-    let prefix = if any_case {
-        prefix.to_lowercase()
-    } else {
-        prefix
-    };
-    let object_ids = prefix
+fn padded_object_id(text: &str, filler: char) -> Option<ObjectId> {
+    let digits: String = text
         .chars()
-        .all(|c| c.is_ascii_hexdigit())
-        .then(|| object_ids_between(Some(&prefix), Some(&prefix)));
-    let kinds = other_than(Kinds::TEXT.union(OBJECT_IDS))
-        .union(rules.arrays_if(prefix.is_empty() || prefix.starts_with('[')));
-    Some(Selection::new(
-        [Branch::new(Kinds::TEXT, "$regex", regex)]
-            .into_iter()
-            .chain(object_ids),
-        kinds,
-    ))
+        .take_while(|c| matches!(c, '0'..='9' | 'a'..='f'))
+        .chain(iter::repeat(filler))
+        .take(24)
+        .collect();
+    object_id(&digits)
+}
+
+/// The stored values whose text is that of an ObjectId made within `spans`.
+///
+/// An ObjectId starts with its creation time in seconds, so a span of time is a range of text.
+pub(super) fn created_within(spans: &Spans, column: TextColumn) -> Matches {
+    let mut selection = Selection::default();
+    for span in &spans.spans {
+        let start = span.start.map(first_object_id_from);
+        let end = span
+            .end
+            .filter(|end| *end <= LAST_OBJECT_ID_TIME)
+            .map(first_object_id_from);
+        let lower = start.as_deref().map_or(Unbounded, Included);
+        let upper = end.as_deref().map_or(Unbounded, Excluded);
+        let texts = range(lower, upper, column);
+        selection.branches.extend(texts.branches);
+        selection.kinds = texts.kinds.without(Kinds::ARRAY);
+    }
+    Matches::unsure(selection)
+}
+
+/// The text of the least ObjectId that was made at `millis` or later.
+fn first_object_id_from(millis: i64) -> String {
+    let seconds = (millis.saturating_add(999) / 1000).clamp(0, u32::MAX.into());
+    format!("{seconds:08x}0000000000000000")
 }
