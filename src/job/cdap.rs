@@ -1,42 +1,69 @@
 //! CDAP's MongoDB batch source, alone or in an exported pipeline.
 
-use std::collections::HashMap;
+use super::connection::{Connection, UriOption};
+use super::node::Node;
+use super::object::Object;
+use super::reader::Reader;
+use super::writer::Writer;
+use super::{JobOptions, Transfer, advice, avro};
+use crate::error::{Error, Result};
+use crate::schema::{EntryName, MappingEntry};
 
-use serde_json::json;
+const DEFAULT_PORT: u16 = 27017;
 
-use super::connection::Connection;
-use super::node::{Node, Object};
-use super::reader::{Entry, Reader, document};
-use crate::error::{Result, refuse};
-use crate::schema::quote_name;
-use crate::syntax::parse_template;
+/// What the source does with a document that does not fit its schema.
+#[derive(Clone, Copy, PartialEq)]
+enum ErrorMode {
+    Fail,
+    Skip,
+    /// It is skipped, and kept among the rejects.
+    Keep,
+}
 
-/// A named record can be used twice in the next, and so on.
-const MAX_TYPE_BYTES: usize = 1 << 20;
+const ERROR_MODES: [(&str, ErrorMode); 3] = [
+    ("fail-pipeline", ErrorMode::Fail),
+    ("skip-error", ErrorMode::Skip),
+    ("send-to-error", ErrorMode::Keep),
+];
 
-pub(super) fn read(mut top: Object<'_>) -> Result<Reader> {
+/// Reads a source or a pipeline. Its rows go to [`JobOptions::to`], in place of any sink.
+pub(super) fn read(mut top: Object<'_>, options: &JobOptions) -> Result<Transfer> {
     top.flatten("config")?;
-    let Some(stages) = top.take(&["stages"])? else {
-        return source(top);
+    let reader = match top.take(&["stages"])? {
+        Some(stages) => read_source(only_source(&stages)?)?,
+        None => read_source(top)?,
     };
+    let Some(to) = &options.to else {
+        let error = Error::invalid("CDAP's sinks are not run");
+        return Err(advice::set_to(error, "to get the rows as Parquet"));
+    };
+    let writer = Writer::parquet(to);
+    Ok(Transfer { reader, writer })
+}
+
+/// The object that describes a stage's plugin, which may be the stage itself.
+fn plugin_of(mut stage: Object<'_>) -> Result<Object<'_>> {
+    Ok(stage.read(&["plugin"], Node::object)?.unwrap_or(stage))
+}
+
+/// The one source among a pipeline's stages, of which no other may change the data.
+fn only_source<'a>(stages: &Node<'a>) -> Result<Object<'a>> {
     let mut sources = Vec::new();
-    for node in stages.list()? {
-        let mut plugin = node.object()?;
-        plugin = plugin.read(&["plugin"], Node::object)?.unwrap_or(plugin);
+    for stage in stages.list()? {
+        let mut plugin = plugin_of(stage.object()?)?;
         match plugin.require(&["type"])?.text()?.to_lowercase().as_str() {
             "batchsource" => sources.push(plugin),
-            // `--to` takes the place of sinks.
             "batchsink" | "errortransform" | "postaction" | "alertpublisher" => {}
             other => {
                 let name = plugin.require(&["name"])?.text()?;
-                return Err(node.fault(format!(
-                    "the {other} stage {name} would change the data, and is not supported; remove it, and add its work to the SQL of --print-sql"
-                )));
+                return Err(advice::move_to_sql(stage.fault(format!(
+                    "the {other} stage {name} would change the data, and is not supported"
+                ))));
             }
         }
     }
     match <[_; 1]>::try_from(sources) {
-        Ok([only]) => source(only),
+        Ok([only]) => Ok(only),
         Err(sources) => Err(stages.fault(format!(
             "expected one stage of the type batchsource, found {}",
             sources.len()
@@ -44,188 +71,68 @@ pub(super) fn read(mut top: Object<'_>) -> Result<Reader> {
     }
 }
 
-fn source(mut stage: Object<'_>) -> Result<Reader> {
-    let mut plugin = stage.read(&["plugin"], Node::object)?.unwrap_or(stage);
-    plugin.require(&["name"])?.choice(&[("MongoDB", ())])?;
-    plugin.read(&["type"], |kind| kind.choice(&[("batchsource", ())]))?;
+fn read_source(stage: Object<'_>) -> Result<Reader> {
+    let mut plugin = plugin_of(stage)?;
+    plugin.require(&["name"])?.expect_one_of(&["MongoDB"])?;
+    if let Some(kind) = plugin.take(&["type"])? {
+        kind.expect_one_of(&["batchsource"])?;
+    }
     let mut properties = plugin.require(&["properties"])?.object()?;
 
-    let host = properties.require(&["host"])?;
-    let port = properties
-        .read(&["port"], Node::number::<u16>)?
-        .unwrap_or(27017);
-    let arguments = properties.read(&["connectionArguments"], |arguments| {
-        let pair = |text: &str| match text.split_once('=') {
-            Some((key, value)) => Ok((arguments.bind(key.trim())?, arguments.bind(value.trim())?)),
-            None => Err(arguments.fault("expected key=value pairs with ; between them")),
-        };
-        arguments
-            .template(false)?
-            .split(';')
-            .filter(|text| !text.trim().is_empty())
-            .map(pair)
-            .collect()
-    })?;
-    let collection = properties.require(&["collection"])?.text()?;
-    let hosts = format!("{}:{port}", host.text()?);
-    let mut reader = Reader::new(Connection::at(
-        &host,
-        &hosts,
-        collection,
-        &mut properties,
-        arguments.unwrap_or_default(),
-    )?);
-
-    reader.options.extend(
-        properties
-            .read(&["inputQuery"], document)?
-            .map(|query| ("query", query)),
-    );
-    let modes = [
-        ("fail-pipeline", None),
-        ("skip-error", Some(false)),
-        ("send-to-error", Some(true)),
-    ];
-    if let Some(keeps_rejects) = properties
-        .read(&["on-error"], |mode| mode.choice(&modes))?
-        .flatten()
-    {
-        reader.options.push(("on_error", "skip".to_owned()));
-        reader.keeps_rejects = keeps_rejects;
+    let mut reader = Reader::new(read_connection(&mut properties)?);
+    if let Some(query) = properties.read(&["inputQuery"], Node::document)? {
+        reader.options.add("query", query);
     }
-    if let Some(schema) = properties.take(&["schema"])? {
-        read_schema(&schema, &mut reader)?;
+    if let Some(mode) = properties.read(&["on-error"], |mode| mode.choice(&ERROR_MODES))?
+        && mode != ErrorMode::Fail
+    {
+        reader.options.add("on_error", "skip");
+        reader.keeps_rejects = mode == ErrorMode::Keep;
+    }
+    let fields = properties.read(&["schema"], avro::read_schema)?;
+    for field in fields.unwrap_or_default() {
+        // As text, such a name would be taken for a path or a constant.
+        let name = if field.name.contains(['.', '\'']) {
+            EntryName::Fields(vec![field.name])
+        } else {
+            EntryName::Text(field.name)
+        };
+        let mut entry = MappingEntry::new(name);
+        entry.required = !field.data_type.nullable;
+        reader.entries.push(entry);
+        let types = reader.types.get_or_insert_default();
+        types.push(field.data_type.sql);
     }
     // The second login only serves to plan splits.
-    properties
-        .finish(&["referenceName", "authConnectionString"])
-        .map(|()| reader)
+    properties.finish(&["referenceName", "authConnectionString"])?;
+    Ok(reader)
 }
 
-fn read_schema(schema: &Node<'_>, reader: &mut Reader) -> Result<()> {
-    let parsed = parse_template(&schema.bind(&schema.template(false)?)?)
-        .map_err(|error| error.at(&schema.place))?;
-    let (mut record, mut types) = (
-        Node {
-            value: parsed.value(),
-            ..schema.clone()
-        }
-        .object()?,
-        Types::default(),
-    );
-    for (name, data_type, nullable) in types.fields(&mut record)? {
-        let mut entry = Entry::of(
-            json!({ "name": if name.contains(['.', '\'']) { json!([name]) } else { json!(name) } }),
-        );
-        if !nullable {
-            entry.set("required", true);
-        }
-        reader.columns.push(entry);
-        reader.types.get_or_insert_default().push(data_type);
-    }
-    Ok(())
+fn read_connection(properties: &mut Object<'_>) -> Result<Connection> {
+    let host = properties.require(&["host"])?;
+    let port = properties.read(&["port"], Node::number::<u16>)?;
+    let options = properties
+        .read(&["connectionArguments"], read_arguments)?
+        .unwrap_or_default();
+    let collection = properties.require(&["collection"])?.text()?;
+    let hosts = format!("{}:{}", host.text()?, port.unwrap_or(DEFAULT_PORT));
+    Connection::at(&host, &hosts, collection, properties, options)
 }
 
-/// Avro types as SQL. Holds the records that have been named so far.
-#[derive(Default)]
-struct Types(HashMap<String, String>);
-
-impl Types {
-    fn fields(&mut self, record: &mut Object<'_>) -> Result<Vec<(String, String, bool)>> {
-        let field = |node: &Node<'_>| {
-            let mut field = node.object()?;
-            let (data_type, nullable) = self.union(&field.require(&["type"])?)?;
-            Ok((field.require(&["name"])?.text()?, data_type, nullable))
-        };
-        record
-            .require(&["fields"])?
-            .list()?
-            .iter()
-            .map(field)
-            .collect()
-    }
-
-    fn union(&mut self, node: &Node<'_>) -> Result<(String, bool)> {
-        let (nulls, others): (Vec<_>, Vec<_>) = node
-            .list()?
-            .into_iter()
-            .partition(|member| member.text().is_ok_and(|name| name == "null"));
-        let [only] = &others[..] else {
-            return Err(node.fault("a union may only be of one type and null"));
-        };
-        Ok((
-            if only.is_object() {
-                self.complex(only.object()?)?
-            } else {
-                self.named(only)?
-            },
-            !nulls.is_empty(),
-        ))
-    }
-
-    fn named(&self, node: &Node<'_>) -> Result<String> {
-        if let Some(record) = self.0.get(&node.text()?) {
-            return Ok(record.clone());
+/// Reads `key=value;key=value`. It is split before it is bound, so that a value stays one value.
+fn read_arguments(arguments: &Node<'_>) -> Result<Vec<UriOption>> {
+    let mut options = Vec::new();
+    for pair in arguments.template()?.split(';') {
+        if pair.trim().is_empty() {
+            continue;
         }
-        let simple = [
-            ("boolean", "BOOLEAN"),
-            ("int", "INT"),
-            ("long", "BIGINT"),
-            ("float", "FLOAT"),
-            ("double", "DOUBLE"),
-            ("bytes", "BINARY"),
-            ("string", "STRING"),
-        ];
-        node.choice(&simple).map(str::to_owned)
+        let Some((key, value)) = pair.split_once('=') else {
+            return Err(arguments.fault("expected key=value pairs with ; between them"));
+        };
+        options.push(UriOption {
+            key: arguments.bind(key.trim())?,
+            value: arguments.bind(value.trim())?,
+        });
     }
-
-    fn complex(&mut self, mut described: Object<'_>) -> Result<String> {
-        if let Some(logical) = described.take(&["logicalType"])? {
-            let known = [
-                ("timestamp-millis", "TIMESTAMP"),
-                ("timestamp-micros", "TIMESTAMP(6)"),
-                ("date", "DATE"),
-                ("decimal", ""),
-            ];
-            return Ok(match logical.choice(&known)? {
-                "" => {
-                    let scale = described.read(&["scale"], Node::number::<u8>)?.unwrap_or(0);
-                    format!(
-                        "DECIMAL({},{scale})",
-                        described.require(&["precision"])?.number::<u8>()?
-                    )
-                }
-                time => time.to_owned(),
-            });
-        }
-        let kind = described.require(&["type"])?;
-        Ok(match kind.text().unwrap_or_default().as_str() {
-            "array" => format!("{}[]", self.union(&described.require(&["items"])?)?.0),
-            "map" => format!(
-                "MAP(STRING, {})",
-                self.union(&described.require(&["values"])?)?.0
-            ),
-            "record" => {
-                let fields = self.fields(&mut described)?;
-                let members: Vec<_> = fields
-                    .iter()
-                    .map(|(name, data_type, _)| format!("{} {data_type}", quote_name(name)))
-                    .collect();
-                let record = format!("STRUCT<{} >", members.join(", "));
-                if record.len() > MAX_TYPE_BYTES {
-                    refuse!(
-                        "{}: a record's type may take up to {MAX_TYPE_BYTES} bytes as SQL",
-                        kind.place
-                    );
-                }
-                self.0.extend(
-                    described
-                        .read(&["name"], Node::text)?
-                        .map(|name| (name, record.clone())),
-                );
-                record
-            }
-            _ => self.union(&kind)?.0,
-        })
-    }
+    Ok(options)
 }

@@ -1,24 +1,38 @@
 //! The job files of Addax, DataX, DataWorks and CDAP, translated to the session's own SQL.
+//!
+//! [`datax`] and [`cdap`] read a file into a [`Reader`] and a [`Writer`], and [`sql`] spells those
+//! as statements. A setting that nobody reads is refused, unless it is known to leave the data as
+//! it is.
 
+mod advice;
+mod avro;
 mod cdap;
 mod columns;
 mod connection;
 mod datax;
+mod entries;
 mod node;
+mod object;
+mod parameters;
 mod quoting;
 mod reader;
 mod spellings;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use self::node::Node;
-use self::sql::Translation;
-use self::writer::{Target, Writer};
-use crate::error::{Result, refuse};
+use self::reader::Reader;
+use self::sql::SqlBuilder;
+use self::writer::{Destination, Writer};
+use crate::error::{Error, Result, refuse};
 use crate::session::{Session, Statement};
 use crate::syntax::parse_template;
 
 const MAX_JOB_BYTES: usize = 8 << 20;
+/// A job with one of these top-level keys is CDAP's.
+const CDAP_KEYS: [&str; 4] = ["config", "stages", "plugin", "properties"];
 
 /// What a write does to the data that is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +48,9 @@ pub enum WriteMode {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct JobOptions {
-    /// The rows go here as Parquet, whatever the job's writer.
+    /// Where the rows go as Parquet, whatever the job's writer.
     pub to: Option<String>,
-    /// Takes the place of the writer's own mode.
+    /// The mode that takes the place of the writer's own.
     pub mode: Option<WriteMode>,
     /// Statements to run first, which may declare the table that an `odps` writer names.
     pub tables: Vec<Statement>,
@@ -50,7 +64,8 @@ pub struct JobOptions {
 /// let session = Session::builder().param("day", "20230202").build().await?;
 /// let mut options = JobOptions::default();
 /// options.to = Some("lake".to_owned());
-/// let job = Job::translate(&std::fs::read_to_string("examples/jobs/addax.json")?, &session, &options)?;
+/// let text = std::fs::read_to_string("examples/jobs/addax.json")?;
+/// let job = Job::translate(&text, &session, &options)?;
 /// assert!(job.sql().contains("STORED AS MONGODB"));
 /// # Ok(()) }
 /// ```
@@ -62,13 +77,16 @@ pub struct Job {
 }
 
 impl Job {
-    /// Recognises the format and checks every setting. Parameters and data sources are those of `session`. Nothing is run.
+    /// Recognises the format of `text` and checks every setting. Nothing is run.
+    ///
+    /// The job's parameters and data sources are those of `session`.
     pub fn translate(text: &str, session: &Session, options: &JobOptions) -> Result<Self> {
         if text.len() > MAX_JOB_BYTES {
             refuse!("a job may have up to {MAX_JOB_BYTES} bytes");
         }
         if options.to.as_ref().is_some_and(|to| to.trim().is_empty()) {
-            refuse!("--to is empty");
+            let error = Error::invalid("the destination is empty");
+            return Err(advice::set_to(error, "to get the rows as Parquet"));
         }
         let parsed = parse_template(text)?;
         let top = Node {
@@ -76,66 +94,30 @@ impl Job {
             value: parsed.value(),
             params: session.params(),
         };
-        let (reader, writer) = match top.object().ok() {
-            Some(top) if top.has("job") || top.has("steps") => {
-                let (reader, writer) = if top.has("job") {
-                    datax::content(top)?
-                } else {
-                    datax::steps(top)?
-                };
-                (reader, Writer::read(writer, options)?)
-            }
-            Some(top)
-                if ["config", "stages", "plugin", "properties"]
-                    .iter()
-                    .any(|key| top.has(key)) =>
-            {
-                let reader = cdap::read(top)?;
-                let Some(to) = &options.to else {
-                    refuse!("CDAP's sinks are not run; give --to FOLDER to get the rows as Parquet")
-                };
-                (reader, Writer::parquet(to))
-            }
-            _ => refuse!(
-                r#"this is no job of Addax or DataX, which has "job", of DataWorks ("steps") or of CDAP ("properties" or "config")"#
-            ),
-        };
+        let transfer = Transfer::read(&top, options)?;
 
-        let declared: Vec<_> = options
-            .tables
-            .iter()
-            .filter_map(Statement::declared_table)
-            .collect();
-        let translate = |with_passwords| {
-            Translation {
-                session,
-                options,
-                declared: &declared,
-                with_passwords,
-            }
-            .statements(&reader, &writer)
-        };
-        let folder = options
-            .to
-            .as_ref()
-            .filter(|_| declared.iter().any(|table| table.needs_folder));
-        let setting = folder
-            .map(|folder| format!("SET dfmongo.warehouse = {};\n\n", quoting::text(folder)))
-            .unwrap_or_default();
-        let tables: String = options
-            .tables
-            .iter()
-            .map(|statement| format!("{};\n\n", statement.source()))
-            .collect();
+        let mut builder = SqlBuilder::new(session, options);
+        let setting = builder.warehouse_setting();
+        let mut statements = session.parse(&setting)?;
+        statements.extend(options.tables.iter().cloned());
+        statements.extend(session.parse(&builder.statements(&transfer)?)?);
+
+        builder.hide_passwords();
+        let mut sql = setting;
+        for statement in &options.tables {
+            sql += &format!("{};\n\n", statement.source());
+        }
+        sql += &builder.statements(&transfer)?;
+
+        tracing::debug!(
+            collection = %transfer.reader.connection.collection,
+            statements = statements.len(),
+            "translated a job"
+        );
         Ok(Self {
-            statements: [
-                session.parse(&setting)?,
-                options.tables.clone(),
-                session.parse(&translate(true)?)?,
-            ]
-            .concat(),
-            sql: setting + &tables + &translate(false)?,
-            prints: !matches!(writer.target, Target::Discard),
+            statements,
+            sql,
+            prints: !matches!(transfer.writer.destination, Destination::Discard),
         })
     }
 
@@ -144,7 +126,9 @@ impl Job {
         &self.statements
     }
 
-    /// The same as a script. An address with a password is left to an environment variable, which a comment names.
+    /// The statements as a script.
+    ///
+    /// An address with a password is left to an environment variable, which a comment names.
     pub fn sql(&self) -> &str {
         &self.sql
     }
@@ -152,5 +136,26 @@ impl Job {
     /// False if the job asks for its rows to be read and thrown away.
     pub fn prints(&self) -> bool {
         self.prints
+    }
+}
+
+/// What a job of any format comes down to.
+struct Transfer {
+    reader: Reader,
+    writer: Writer,
+}
+
+impl Transfer {
+    /// Tells the format by the top-level keys, and reads the job in it.
+    fn read(top: &Node<'_>, options: &JobOptions) -> Result<Self> {
+        match top.object() {
+            Ok(top) if top.has("job") => datax::read_content(top, options),
+            Ok(top) if top.has("steps") => datax::read_steps(top, options),
+            Ok(top) if CDAP_KEYS.iter().any(|key| top.has(key)) => cdap::read(top, options),
+            _ => refuse!(
+                "this is no job of Addax or DataX, which has \"job\", of DataWorks (\"steps\") \
+                 or of CDAP (\"properties\" or \"config\")"
+            ),
+        }
     }
 }

@@ -1,97 +1,61 @@
-//! Documents to a schema that loses nothing, with no I/O.
+//! Infers a schema that loses nothing from documents, with no I/O.
 //!
 //! A [`Profile`] counts what was seen at each path. The types are chosen from it afterwards.
 
+mod numbers;
+#[cfg(test)]
+mod tests;
 mod types;
 
-use crate::raw::decimal::Decimal;
+use std::mem;
+
+use self::numbers::NumberRange;
+use crate::error::Result;
 use crate::raw::keys::KeyMap;
-use crate::raw::{Batch, Key, Kind, Malformed, Value};
+use crate::raw::{Batch, Key, Kind, Malformed, Value, utf8};
 use crate::schema::{Kinds, Path};
 
-/// Below this depth values are kept as JSON text. Parquet readers and the SQL parser give up on much deeper types.
+/// Values deeper than this are kept as JSON text, since Parquet readers and the SQL parser give
+/// up on much deeper types.
 const MAX_DEPTH: usize = 16;
 /// A nested document with more distinct keys than this is a map, whatever they look like.
 const MAX_MEMBERS: usize = 1000;
 /// Top-level keys past this many are not counted, and so end in `_rest`.
 const MAX_TOP_LEVEL_KEYS: usize = 50_000;
 
-/// What was seen at one path.
+/// The bit of [`Profile::binaries`] for the generic subtype.
+const PLAIN_BINARY: u8 = 1;
+/// The bit for 16 bytes of the UUID subtype.
+const UUID: u8 = 2;
+/// The bit for any other binary value.
+const OTHER_BINARY: u8 = 4;
+
+/// What was seen at one path, and at the paths below it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Profile {
     /// How often the field was there, null or not.
     pub present: u64,
+    /// The size of all its values together.
     pub bytes: u64,
     pub kinds: Kinds,
+    /// How many of the values were documents.
     documents: u64,
-    numbers: Numbers,
-    /// A bit for each of plain binary, UUID, and any other subtype.
+    numbers: NumberRange,
+    /// Which of [`PLAIN_BINARY`], [`UUID`] and [`OTHER_BINARY`] were seen.
     binaries: u8,
+    /// Whether there was a document or an array at [`MAX_DEPTH`], whose members are not counted.
     too_deep: bool,
+    /// The fields of the documents, by name.
     fields: KeyMap<Profile>,
-    /// All fields as one, once there were too many.
+    /// All fields as one. It takes the place of `fields` once there are too many.
     values: Option<Box<Profile>>,
+    /// The items of the arrays.
     items: Option<Box<Profile>>,
 }
 
-const PLAIN_BINARY: u8 = 1;
-const UUID: u8 = 2;
-const OTHER_BINARY: u8 = 4;
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Numbers {
-    largest_integer: u64,
-    /// Infinite if a NaN or an infinity was seen.
-    largest_double: f64,
-    whole_digits: u32,
-    scale: u32,
-}
-
-impl Numbers {
-    #[inline]
-    fn see_double(&mut self, double: f64) {
-        let size = if double.is_nan() {
-            f64::INFINITY
-        } else {
-            double.abs()
-        };
-        self.largest_double = self.largest_double.max(size);
-        // Printing a double is slow. It cannot raise the scale if it has no 18th digit there, or reads back from it.
-        let power = crate::raw::decimal::POWERS_OF_TEN[self.scale.min(38) as usize] as f64;
-        let scaled = size * power;
-        let settled = self.scale > 38
-            || scaled >= 1e17
-            || scaled < 1e15 && self.scale <= 22 && (scaled + 0.5) as u64 as f64 / power == size;
-        if !settled
-            && size.fract() != 0.0
-            && let Some(decimal) = Decimal::from_f64(size)
-        {
-            self.scale = self.scale.max(decimal.scale());
-        }
-    }
-
-    fn see_decimal(&mut self, decimal: Result<Decimal, f64>) {
-        let (whole_digits, scale) = decimal.map_or((u32::from(u16::MAX), 0), |decimal| {
-            (decimal.whole_digits(), decimal.scale())
-        });
-        self.merge(Self {
-            whole_digits,
-            scale,
-            ..Self::default()
-        });
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.largest_integer = self.largest_integer.max(other.largest_integer);
-        self.largest_double = self.largest_double.max(other.largest_double);
-        self.whole_digits = self.whole_digits.max(other.whole_digits);
-        self.scale = self.scale.max(other.scale);
-    }
-}
-
 impl Profile {
-    /// Counts top-level documents.
-    pub fn add(&mut self, batch: &Batch) -> crate::error::Result<()> {
+    /// Counts the top-level documents of `batch`.
+    pub fn add(&mut self, batch: &Batch) -> Result<()> {
         let mut documents = batch.documents()?;
         while let Some(document) = documents.next()? {
             self.see(document, 0)
@@ -106,12 +70,7 @@ impl Profile {
         self.bytes += value.bytes.len() as u64;
         self.kinds.add(value.kind);
         match value.kind {
-            Kind::Int32 | Kind::Int64 => {
-                self.numbers.largest_integer = self
-                    .numbers
-                    .largest_integer
-                    .max(value.as_i64().unwrap_or(0).unsigned_abs())
-            }
+            Kind::Int32 | Kind::Int64 => self.numbers.see_integer(value.as_i64().unwrap_or(0)),
             Kind::Double => self.numbers.see_double(value.f64()),
             Kind::Decimal128 => self.numbers.see_decimal(value.decimal()),
             Kind::Binary => {
@@ -127,6 +86,7 @@ impl Profile {
         Ok(())
     }
 
+    /// Counts the items of an array, or the fields of a document.
     fn see_members(&mut self, value: Value<'_>, depth: usize) -> Result<(), Malformed> {
         if depth >= MAX_DEPTH {
             self.too_deep = true;
@@ -142,27 +102,31 @@ impl Profile {
         }
         self.documents += 1;
         while let Some((key, member)) = elements.next()? {
-            match (&mut self.values, self.fields.len()) {
-                (Some(values), _) => values.see(member, depth + 1)?,
-                (None, MAX_TOP_LEVEL_KEYS..) if self.fields.get(key).is_none() => {}
-                (None, MAX_MEMBERS..) if depth > 0 && self.fields.get(key).is_none() => {
+            if let Some(values) = &mut self.values {
+                values.see(member, depth + 1)?;
+                continue;
+            }
+            match self.fields.len() {
+                MAX_TOP_LEVEL_KEYS.. if self.fields.get(key).is_none() => {}
+                MAX_MEMBERS.. if depth > 0 && self.fields.get(key).is_none() => {
                     self.fold_fields().see(member, depth + 1)?
                 }
-                (None, _) => self.fields.entry(key).see(member, depth + 1)?,
+                _ => self.fields.entry(key).see(member, depth + 1)?,
             }
         }
         Ok(())
     }
 
-    /// Counts all fields as one from now on.
+    /// Merges all fields into one profile, in which later ones are counted too, and returns it.
     fn fold_fields(&mut self) -> &mut Self {
         let values = self.values.get_or_insert_default();
-        std::mem::take(&mut self.fields)
-            .iter()
-            .for_each(|(_, field)| values.merge(field));
+        for (_, field) in mem::take(&mut self.fields).iter() {
+            values.merge(field);
+        }
         values
     }
 
+    /// Counts what `other` saw as if it had been seen here.
     fn merge(&mut self, other: &Self) {
         self.present += other.present;
         self.bytes += other.bytes;
@@ -171,70 +135,74 @@ impl Profile {
         self.numbers.merge(other.numbers);
         self.binaries |= other.binaries;
         self.too_deep |= other.too_deep;
-        other
-            .fields
-            .iter()
-            .for_each(|(name, field)| self.fields.entry(Key::new(name)).merge(field));
-        for (ours, theirs) in [
-            (&mut self.values, &other.values),
-            (&mut self.items, &other.items),
-        ] {
-            if let Some(theirs) = theirs {
-                ours.get_or_insert_default().merge(theirs);
-            }
+        for (name, field) in other.fields.iter() {
+            self.fields.entry(Key::new(name)).merge(field);
+        }
+        if let Some(values) = &other.values {
+            self.values.get_or_insert_default().merge(values);
+        }
+        if let Some(items) = &other.items {
+            self.items.get_or_insert_default().merge(items);
         }
         if self.values.is_some() || self.fields.len() > MAX_MEMBERS {
             self.fold_fields();
         }
     }
 
+    /// What was seen at `path`, below this one.
     pub fn at(&self, path: &[String]) -> Option<&Self> {
         path.iter()
             .try_fold(self, |profile, name| profile.member(name))
     }
 
-    /// The field `name` of the documents here.
+    /// What was seen in the field `name` of the documents here.
     pub fn member(&self, name: &str) -> Option<&Self> {
         self.values
             .as_deref()
             .or_else(|| self.fields.get(Key::new(name.as_bytes())))
     }
 
+    /// The number of field names that are counted apart.
     pub fn distinct_fields(&self) -> usize {
         self.fields.len()
     }
 
+    /// What was seen in the arrays here, if there were any.
     pub fn items(&self) -> Option<&Self> {
         self.items.as_deref()
     }
 
     /// `path` if it was seen, and else one that was seen and differs from it only in letter case.
     pub fn spelling_of(&self, path: &Path) -> Option<Path> {
-        let (mut profile, mut found) = (self, path.clone());
+        let mut profile = self;
+        let mut found = path.clone();
         for name in &mut found.0 {
-            while let Some(items) = profile.items().filter(|_| profile.documents == 0) {
+            // Where there were only arrays, the path goes on in their items.
+            while profile.documents == 0
+                && let Some(items) = profile.items()
+            {
                 profile = items;
             }
             if profile.member(name).is_none() {
-                let lower = name.to_lowercase();
-                *name = profile
-                    .named_fields()
-                    .map(|(name, _)| name)
-                    .find(|name| name.to_lowercase() == lower)?
-                    .to_owned();
+                *name = profile.name_in_any_case(name)?.to_owned();
             }
             profile = profile.member(name)?;
         }
         Some(found)
     }
 
-    /// The fields whose names can be a column's.
+    fn name_in_any_case(&self, name: &str) -> Option<&str> {
+        let lower_case = name.to_lowercase();
+        self.named_fields()
+            .map(|(seen, _)| seen)
+            .find(|seen| seen.to_lowercase() == lower_case)
+    }
+
+    /// The fields whose names can be a column's: those that are UTF-8 and not empty.
     fn named_fields(&self) -> impl Iterator<Item = (&str, &Self)> {
-        self.fields.iter().filter_map(|(name, field)| {
-            Some((
-                crate::raw::utf8(name).filter(|name| !name.is_empty())?,
-                field,
-            ))
-        })
+        self.fields
+            .iter()
+            .filter_map(|(name, field)| Some((utf8(name)?, field)))
+            .filter(|(name, _)| !name.is_empty())
     }
 }

@@ -1,5 +1,6 @@
-//! Chooses the type that holds everything a [`Profile`] saw.
+//! Chooses the type that holds everything that a [`Profile`] saw.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -8,13 +9,15 @@ use arrow::datatypes::{DataType, Field};
 use super::{MAX_MEMBERS, OTHER_BINARY, PLAIN_BINARY, Profile, UUID};
 use crate::raw::Kind;
 use crate::raw::time::Zone;
+use crate::schema::column::{ANY_TAG, NULL_TAG};
 use crate::schema::{Column, Kinds, Path, REST, TextForm, map_type, tagged, timestamp};
 
-/// With more top-level keys than this, only those in at least one document of twenty become columns.
+/// With more top-level keys than this, only those in at least one document of twenty get columns.
 const MANY_COLUMNS: usize = 300;
 /// Past this many leaves, further documents are kept as JSON text.
 const MAX_LEAVES: usize = 4000;
 
+const BINARY: Kinds = Kinds::of(&[Kind::Binary]);
 /// The types whose text is JSON.
 const ONLY_JSON: Kinds = Kinds::of(&[
     Kind::EmbeddedDocument,
@@ -28,52 +31,50 @@ const ONLY_JSON: Kinds = Kinds::of(&[
     Kind::MaxKey,
 ]);
 
-struct Chooser<'a> {
-    zone: &'a Zone,
-    leaves: usize,
-}
-
 impl Profile {
     /// The columns of a whole collection. A field in `wanted` gets one however rare it is.
     pub fn columns(&self, zone: &Zone, wanted: &[String]) -> Vec<Column> {
-        let fields: Vec<_> = self
-            .named_fields()
-            .filter(|(name, _)| *name != REST)
-            .collect();
-        let mut common: Vec<_> = fields
-            .iter()
-            .filter(|(_, field)| fields.len() <= MANY_COLUMNS || field.present * 20 >= self.present)
-            .collect();
-        common.sort_by_key(|(_, field)| std::cmp::Reverse(field.present));
-        let kept: HashSet<&str> = common
-            .iter()
-            .take(MAX_MEMBERS)
-            .map(|(name, _)| *name)
-            .chain(wanted.iter().map(String::as_str))
-            .collect();
+        let mut kept = self.common_fields();
+        kept.extend(wanted.iter().map(String::as_str));
 
-        let mut chooser = Chooser { zone, leaves: 0 };
-        let mut columns: Vec<_> = fields
-            .iter()
-            .filter(|(name, _)| kept.contains(name))
-            .map(|(name, field)| Column::named(Arc::new(chooser.field(name, field)), true))
-            .collect();
-        if self.present == 0 {
-            columns.push(Column::named(Arc::new(text("_id", "null")), true));
+        let mut chooser = TypeChooser::new(zone);
+        let mut columns = Vec::new();
+        for (name, seen) in self.column_fields() {
+            if kept.contains(name) {
+                columns.push(Column::named(Arc::new(chooser.field(name, seen)), true));
+            }
         }
-        columns.push(Column::named(
-            Arc::new(Field::new(REST, DataType::Utf8, true)),
-            false,
-        ));
+        if self.present == 0 {
+            columns.push(Column::named(Arc::new(text_field("_id", NULL_TAG)), true));
+        }
+        let rest = Field::new(REST, DataType::Utf8, true);
+        columns.push(Column::named(Arc::new(rest), false));
         columns
     }
 
-    /// The field of one path.
-    pub fn field_at(&self, path: &Path, zone: &Zone) -> Field {
-        Chooser { zone, leaves: 0 }.field("", self.at(&path.0).unwrap_or(&Self::default()))
+    /// The top-level fields that could be columns, in the order in which they were first seen.
+    fn column_fields(&self) -> impl Iterator<Item = (&str, &Self)> {
+        self.named_fields().filter(|(name, _)| *name != REST)
     }
 
-    /// Whether there were values, and all were of these kinds.
+    /// The names of the top-level fields that are frequent enough to get columns.
+    fn common_fields(&self) -> HashSet<&str> {
+        let mut fields: Vec<_> = self.column_fields().collect();
+        if fields.len() > MANY_COLUMNS {
+            fields.retain(|(_, field)| field.present * 20 >= self.present);
+        }
+        fields.sort_by_key(|(_, field)| Reverse(field.present));
+        fields.truncate(MAX_MEMBERS);
+        fields.into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// The field that holds the values at `path`. It has no name.
+    pub fn field_at(&self, path: &Path, zone: &Zone) -> Field {
+        let unseen = Self::default();
+        TypeChooser::new(zone).field("", self.at(&path.0).unwrap_or(&unseen))
+    }
+
+    /// Whether there were values other than null, and all were of these kinds.
     pub fn holds_only(&self, kinds: Kinds) -> bool {
         let seen = self.kinds.without(Kinds::NULLS);
         seen != Kinds::NONE && seen.within(kinds)
@@ -81,126 +82,119 @@ impl Profile {
 
     /// What the text of these values stands for, if that is the same for all.
     pub fn text_form(&self) -> Option<TextForm> {
-        let forms = [
-            (Kinds::TEXT, TextForm::Text),
-            (Kinds::of(&[Kind::ObjectId]), TextForm::ObjectId),
-            (
-                if self.binaries == OTHER_BINARY {
-                    ONLY_JSON.union(Kinds::of(&[Kind::Binary]))
-                } else {
-                    ONLY_JSON
-                },
-                TextForm::Json,
-            ),
-            (
-                if self.binaries == UUID {
-                    Kinds::of(&[Kind::Binary])
-                } else {
-                    Kinds::NONE
-                },
-                TextForm::Uuid,
-            ),
-        ];
-        forms
-            .into_iter()
-            .find(|(kinds, _)| self.holds_only(*kinds))
-            .map(|(_, form)| form)
+        let json = if self.binaries == OTHER_BINARY {
+            ONLY_JSON.union(BINARY)
+        } else {
+            ONLY_JSON
+        };
+        if self.holds_only(Kinds::TEXT) {
+            Some(TextForm::Text)
+        } else if self.holds_only(Kinds::of(&[Kind::ObjectId])) {
+            Some(TextForm::ObjectId)
+        } else if self.holds_only(json) {
+            Some(TextForm::Json)
+        } else if self.binaries == UUID && self.holds_only(BINARY) {
+            Some(TextForm::Uuid)
+        } else {
+            None
+        }
     }
 
-    /// Keys are data if they look like ids or dates, or if there are many and each document has few of them.
+    /// Whether the keys of these documents are data, and not the names of a struct's members.
+    ///
+    /// They are if all look like data, or if there are many and each document has few of them.
     fn keys_are_data(&self) -> bool {
-        let id = |key: &[u8]| {
-            key.len() >= 16
-                && key
-                    .iter()
-                    .all(|byte| byte.is_ascii_hexdigit() || *byte == b'-')
-        };
-        let number_or_date = |key: &[u8]| {
-            key.first().is_some_and(u8::is_ascii_digit) && !key.iter().any(u8::is_ascii_lowercase)
-        };
         let keys = self.fields.len() as u64;
         let uses: u64 = self.fields.iter().map(|(_, field)| field.present).sum();
-        self.fields.iter().all(|(key, _)| {
-            id(key) || number_or_date(key) || key.contains(&b'@') && !key.starts_with(b"@")
-        }) || keys > 32 && uses * 10 < keys * self.documents
+        let is_sparse = keys > 32 && uses * 10 < keys * self.documents;
+        is_sparse || self.fields.iter().all(|(key, _)| looks_like_data(key))
     }
 }
 
-fn text(name: &str, read_from: &str) -> Field {
-    tagged(Field::new(name, DataType::Utf8, true), read_from)
+/// Whether a key looks like an id, a number, a date or an email address.
+fn looks_like_data(key: &[u8]) -> bool {
+    let is_id_byte = |byte: &u8| byte.is_ascii_hexdigit() || *byte == b'-';
+    let is_id = key.len() >= 16 && key.iter().all(is_id_byte);
+    let is_number_or_date =
+        key.first().is_some_and(u8::is_ascii_digit) && !key.iter().any(u8::is_ascii_lowercase);
+    let is_address = key.contains(&b'@') && !key.starts_with(b"@");
+    is_id || is_number_or_date || is_address
 }
 
-impl Chooser<'_> {
+/// A STRING field whose metadata says what it was read from.
+fn text_field(name: &str, tag: &str) -> Field {
+    tagged(Field::new(name, DataType::Utf8, true), tag)
+}
+
+/// Chooses the types of one table, and counts them so that the schema stays of a usable size.
+struct TypeChooser<'a> {
+    zone: &'a Zone,
+    /// The number of fields that have been given a type.
+    leaves: usize,
+}
+
+impl<'a> TypeChooser<'a> {
+    fn new(zone: &'a Zone) -> Self {
+        Self { zone, leaves: 0 }
+    }
+
     fn field(&mut self, name: &str, seen: &Profile) -> Field {
         let kinds = seen.kinds.without(Kinds::NULLS);
         let only = |kind| kinds == Kinds::of(&[kind]);
         self.leaves += 1;
-        let data_type = match &seen.items {
-            _ if seen.too_deep || self.leaves > MAX_LEAVES && only(Kind::EmbeddedDocument) => {
-                return text(name, "any");
+        if seen.too_deep || (self.leaves > MAX_LEAVES && only(Kind::EmbeddedDocument)) {
+            return text_field(name, ANY_TAG);
+        }
+        if kinds == Kinds::NONE {
+            return text_field(name, NULL_TAG);
+        }
+        let data_type = if let Some(items) = &seen.items {
+            self.list(seen, items)
+        } else if only(Kind::EmbeddedDocument) {
+            self.document(seen)
+        } else if only(Kind::Binary) && seen.binaries == PLAIN_BINARY {
+            DataType::Binary
+        } else if only(Kind::Boolean) {
+            DataType::Boolean
+        } else if only(Kind::DateTime) {
+            timestamp(self.zone)
+        } else if kinds.within(Kinds::NUMBERS) {
+            seen.numbers.data_type(kinds)
+        } else {
+            match seen.text_form() {
+                // Plain text is tagged only in an `_id`, where it could be taken for an ObjectId.
+                Some(TextForm::Text) if name != "_id" || !only(Kind::String) => DataType::Utf8,
+                Some(form) => return text_field(name, form.tag()),
+                None => DataType::Utf8,
             }
-            _ if kinds == Kinds::NONE => return text(name, "null"),
-            Some(items) => self.list(seen, items),
-            None if only(Kind::ObjectId) => return text(name, "objectId"),
-            None if only(Kind::Binary) && seen.binaries == UUID => return text(name, "uuid"),
-            None if only(Kind::String) && name == "_id" => return text(name, "string"),
-            None if only(Kind::Binary) && seen.binaries == PLAIN_BINARY => DataType::Binary,
-            None if only(Kind::Boolean) => DataType::Boolean,
-            None if only(Kind::DateTime) => timestamp(self.zone),
-            None if only(Kind::EmbeddedDocument) => self.document(seen),
-            None if kinds.within(Kinds::NUMBERS) => number(seen, kinds),
-            None if seen.text_form() == Some(TextForm::Json) => {
-                return text(name, TextForm::Json.tag());
-            }
-            None => DataType::Utf8,
         };
         Field::new(name, data_type, true)
     }
 
-    /// A lone value counts as an item.
+    /// The type of a path that held arrays. A value there that is no array counts as an item.
     fn list(&mut self, seen: &Profile, items: &Profile) -> DataType {
-        let mut all = items.clone();
-        all.merge(&Profile {
+        let lone_values = Profile {
             kinds: seen.kinds.without(Kinds::ARRAY),
             items: None,
             ..seen.clone()
-        });
+        };
+        let mut all = items.clone();
+        all.merge(&lone_values);
         DataType::List(Arc::new(self.field(Field::LIST_FIELD_DEFAULT_NAME, &all)))
     }
 
+    /// The type of a path that held only documents: a struct, or a map if the keys are data.
+    ///
     /// Documents that were all empty become a map too, since Parquet has no empty struct.
     fn document(&mut self, seen: &Profile) -> DataType {
-        if seen.values.is_some()
-            || seen.keys_are_data()
-            || seen.named_fields().count() < seen.fields.len()
-        {
-            return map_type(DataType::Utf8, self.field("", seen.clone().fold_fields()));
+        let has_unusable_name = seen.named_fields().count() < seen.fields.len();
+        if seen.values.is_some() || seen.keys_are_data() || has_unusable_name {
+            let value = self.field("", seen.clone().fold_fields());
+            return map_type(DataType::Utf8, value);
         }
-        DataType::Struct(
-            seen.named_fields()
-                .map(|(name, member)| self.field(name, member))
-                .collect(),
-        )
-    }
-}
-
-/// The narrowest type that holds every number exactly, and text if there is none.
-fn number(seen: &Profile, kinds: Kinds) -> DataType {
-    let numbers = seen.numbers;
-    if kinds.within(Kinds::INTEGERS) {
-        return DataType::Int64;
-    }
-    if !kinds.has(Kind::Decimal128) && numbers.largest_integer <= 1 << 53 {
-        return DataType::Float64;
-    }
-    let digits = |size: u128| size.checked_ilog10().map_or(0, |log| log + 1);
-    let whole_digits = numbers
-        .whole_digits
-        .max(digits(numbers.largest_integer.into()))
-        .max(digits(numbers.largest_double as u128));
-    if whole_digits + numbers.scale <= 38 {
-        DataType::Decimal128(38, numbers.scale as i8)
-    } else {
-        DataType::Utf8
+        let members = seen
+            .named_fields()
+            .map(|(name, member)| self.field(name, member));
+        DataType::Struct(members.collect())
     }
 }
