@@ -25,8 +25,10 @@ mod pushdown;
 
 mod encode;
 
-mod convert;
+mod options;
 mod statement;
+
+mod convert;
 
 mod files;
 
@@ -36,9 +38,12 @@ mod table;
 
 mod compat;
 
-mod session;
+mod sql;
 
+#[cfg(feature = "cluster")]
 pub mod cluster;
+
+mod session;
 
 mod job;
 mod replicate;
@@ -48,16 +53,19 @@ pub mod cli;
 
 pub use {bson, datafusion, mongodb};
 
+#[cfg(feature = "cluster")]
 pub use self::cluster::{Cluster, PartWriter};
 pub use self::compat::install;
 pub use self::error::{Error, ErrorKind, Result, redact};
-pub use self::files::{TextFormat, column_text};
+pub use self::files::{FileTable, FileTableBuilder, FileWriter, TextFormat, column_text};
 pub use self::job::{Job, JobOptions, WriteMode};
+pub use self::options::parse_size;
 pub use self::replicate::{
     Difference, Phase, Replication, ReplicationProgress, ReplicationReport, Verification,
 };
 pub use self::schema::{BSON_TYPE_KEY, JsonStyle, Mapping, OnError};
-pub use self::session::{Outcome, Session, SessionBuilder, Statement, parse_size};
+pub use self::session::{Engine, Outcome, Session, SessionBuilder};
+pub use self::sql::Statement;
 pub use self::statement::{Progress, Report, Written, WrittenPartition};
 pub use self::table::scan::MaxErrors;
 pub use self::table::{MongoCatalog, MongoTable, MongoTableFactory, TableBuilder, register};

@@ -8,13 +8,9 @@ use super::runner::Runner;
 use super::stop::Stop;
 use super::terminal::say;
 use super::{output, scripts};
-use crate::error::{Curable, Error, ErrorKind, Result};
+use crate::error::{Curable, Error, Result};
 use crate::statement::count;
 use crate::{Job, JobOptions, Report, Session};
-
-/// How a scan's advice for a misfit ends, and what a job's user is told in its place.
-const SET_ON_ERROR: &str = "set the option on_error to 'null' or 'skip'";
-const SET_ERROR_LIMIT: &str = "let the job skip such documents, with errorLimit or on-error";
 
 pub async fn run(arguments: RunArguments) -> Result<(), Stop> {
     let mut runner = Runner::new(&arguments.settings)?;
@@ -72,17 +68,17 @@ async fn print_sql(job: &Job, timezone: Option<&str>) -> Result<(), Stop> {
 /// Replaces advice to change the SQL, which the user of a job did not write and cannot change.
 fn with_advice_for_jobs(error: Error) -> Error {
     let error = error.for_command_line();
-    let mut reworded = Error::new(error.kind(), error.message());
-    if let Some(Curable::TargetHoldsData(_)) = error.curable {
-        return reworded.advise("give --mode overwrite or --mode append");
-    }
-    if error.kind() != ErrorKind::Misfit {
-        return error;
-    }
-    for advice in error.advice() {
-        reworded = reworded.advise(advice.replace(SET_ON_ERROR, SET_ERROR_LIMIT));
-    }
-    reworded
+    let advice = match error.curable {
+        Some(Curable::TargetHoldsData(_)) => "give --mode overwrite or --mode append",
+        Some(Curable::DeclaredMisfit) => {
+            "Give the column a type that takes it, such as STRING, or let the job skip such \
+             documents, with errorLimit or on-error"
+        }
+        _ => return error,
+    };
+    let reworded = Error::new(error.kind(), error.message()).advise(advice);
+    // Later advice says how far a write came.
+    error.advice().skip(1).fold(reworded, Error::advise)
 }
 
 /// The line that ends a job that succeeded. `prints` is whether its writer prints the rows.
@@ -114,8 +110,10 @@ mod tests {
         let occupied = Error::invalid("out/ already holds data")
             .advise("add OPTIONS (mode 'overwrite')")
             .curable(Curable::TargetHoldsData("out/".to_owned()));
-        let misfit = Error::new(ErrorKind::Misfit, "n is text")
-            .advise("Use STRING, or set the option on_error to 'null' or 'skip'");
+        let misfit = Error::invalid("n is text")
+            .advise("Set on_error")
+            .advise("2 were written")
+            .curable(Curable::DeclaredMisfit);
         for (error, text) in [
             (
                 occupied,
@@ -123,8 +121,8 @@ mod tests {
             ),
             (
                 misfit,
-                "n is text. Use STRING, or let the job skip such documents, \
-                 with errorLimit or on-error",
+                "n is text. Give the column a type that takes it, such as STRING, or let the job \
+                 skip such documents, with errorLimit or on-error. 2 were written",
             ),
             (Error::invalid("no").advise("try again"), "no; try again"),
         ] {

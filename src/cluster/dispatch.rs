@@ -1,36 +1,32 @@
-//! What a session needs to have its queries run by other processes.
+//! Hands a session's plans to a cluster.
 
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, TimeUnit};
 use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{LogicalPlan, ScalarUDF, ScalarUDFImpl};
-use datafusion::physical_plan::EmptyRecordBatchStream;
+use datafusion::logical_expr::{Explain, LogicalPlan, TableSource};
+use datafusion::physical_plan::{EmptyRecordBatchStream, execute_stream};
 use futures::TryStreamExt;
-use serde::{Deserialize, Serialize};
 
-use super::PartWriter;
-use crate::cluster::wire;
-use crate::compat::to_timestamp::ToTimestamp;
-use crate::convert::Convert;
+use super::{PartWriter, wire};
 use crate::error::{Error, Result};
-use crate::files::write::Input;
-use crate::raw::time::Zone;
-use crate::session::Session;
-use crate::statement::Progress;
-use crate::table::{MongoTable, ObjectIdTime};
+use crate::files::write::{FileTarget, FileWrite, Input};
+use crate::statement::StatementContext;
+use crate::table::MongoTable;
 
-/// Runs a [`Session`]'s queries elsewhere. The crate `datafusion-mongodb-ballista` has one for Apache Ballista.
+/// Runs a [`Session`](crate::Session)'s queries elsewhere.
+///
+/// The crate `datafusion-mongodb-ballista` has one for Apache Ballista.
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// The rows of `plan`, or `None` to leave it to this process.
     ///
-    /// With a `writer`, each task gives its rows to that instead. The result then has one binary column, with the
-    /// receipt of just one attempt of each task.
+    /// With a `writer`, each task gives its rows to that instead. The result then has one binary
+    /// column, with the receipt of just one attempt of each task.
     async fn run(
         &self,
         plan: &LogicalPlan,
@@ -39,58 +35,131 @@ pub trait Cluster: Send + Sync {
     ) -> datafusion::error::Result<Option<SendableRecordBatchStream>>;
 }
 
-/// A session's cluster, as an extension of its configuration.
-pub(crate) struct Remote(pub Arc<dyn Cluster>);
-
-/// Has the cluster run `plan`, if there is one that takes it.
-pub(crate) async fn run_remotely(
+/// Has `cluster` run `plan`. `None` means that this process must run it.
+///
+/// The tasks of a write to files only stage them. This process looks at the target and commits.
+pub(crate) async fn dispatch(
+    cluster: &Arc<dyn Cluster>,
     plan: &LogicalPlan,
     state: &SessionState,
 ) -> Result<Option<SendableRecordBatchStream>> {
-    let Some(remote) = state.config().get_extension::<Remote>() else {
-        return Ok(None);
+    if let Some((write, rows)) = as_file_write(plan) {
+        let write = write.with_settings_of(state);
+        let statement = StatementContext::of(state.config());
+        let export = Export {
+            cluster: cluster.clone(),
+            write: write.clone(),
+            rows,
+            state: state.clone(),
+        };
+        write.run(statement, |stage| export.stage(stage)).await?;
+        return Ok(Some(Box::pin(EmptyRecordBatchStream::new(
+            plan.schema().inner().clone(),
+        ))));
+    }
+    // What the cluster does of a write is its query.
+    if let LogicalPlan::Explain(explain) = plan
+        && let Some((_, rows)) = as_file_write(&explain.plan)
+    {
+        let of_query = LogicalPlan::Explain(Explain {
+            plan: rows,
+            ..explain.clone()
+        });
+        return run_query(&**cluster, &of_query, state).await;
+    }
+    run_query(&**cluster, plan, state).await
+}
+
+/// The write and its rows, if `plan` writes files.
+fn as_file_write(plan: &LogicalPlan) -> Option<(FileWrite, Arc<LogicalPlan>)> {
+    let LogicalPlan::Dml(insert) = plan else {
+        return None;
     };
-    let rows = remote.0.run(plan, state, None).await?;
-    let mut reads_mongodb = false;
-    plan.apply_with_subqueries(|node| {
-        reads_mongodb |= matches!(node, LogicalPlan::TableScan(scan) if source_as_provider(&scan.source).is_ok_and(|table| table.is::<MongoTable>()));
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    if rows.is_none() && reads_mongodb {
-        crate::statement::StatementContext::of(state.config())
+    let target = source_as_provider(&insert.target).ok()?;
+    let write = target.downcast_ref::<FileTarget>()?.write.clone();
+    Some((write, insert.input.clone()))
+}
+
+async fn run_query(
+    cluster: &dyn Cluster,
+    plan: &LogicalPlan,
+    state: &SessionState,
+) -> Result<Option<SendableRecordBatchStream>> {
+    let rows = cluster.run(plan, state, None).await?;
+    if rows.is_none() && reads_mongodb(plan)? {
+        let notice = "the cluster cannot run this statement, so it runs in this process";
+        StatementContext::of(state.config())
             .progress
-            .clone()
-            .notice("the cluster cannot run this statement, so it runs in this process".to_owned());
+            .notice(notice.to_owned());
     }
     Ok(rows)
 }
 
-/// Has the cluster stage the rows of `plan`, if there is one that takes it.
-pub(crate) async fn stage_remotely(
-    plan: &LogicalPlan,
-    state: &SessionState,
-    writer: PartWriter,
-) -> Result<Option<Input>> {
-    let Some(remote) = state.config().get_extension::<Remote>() else {
-        return Ok(None);
+fn reads_mongodb(plan: &LogicalPlan) -> Result<bool> {
+    let is_ours = |source: &Arc<dyn TableSource>| {
+        source_as_provider(source)
+            .is_ok_and(|table: Arc<dyn TableProvider>| table.is::<MongoTable>())
     };
-    let Some(mut receipts) = remote.0.run(plan, state, Some(writer)).await? else {
-        return Ok(None);
-    };
-    let mut parts = Vec::new();
-    while let Some(batch) = receipts.try_next().await? {
-        let receipts = batch
-            .columns()
-            .first()
-            .and_then(|column| column.as_binary_opt::<i32>());
-        for receipt in receipts
-            .ok_or_else(|| Error::invalid("the cluster gave no receipts"))?
-            .iter()
-            .flatten()
-        {
-            parts.push(wire::decode(receipt)?);
+    let mut reads = false;
+    plan.apply_with_subqueries(|node| {
+        reads |= matches!(node, LogicalPlan::TableScan(scan) if is_ours(&scan.source));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(reads)
+}
+
+/// A write to files whose rows the cluster is to compute.
+struct Export {
+    cluster: Arc<dyn Cluster>,
+    write: FileWrite,
+    rows: Arc<LogicalPlan>,
+    state: SessionState,
+}
+
+impl Export {
+    /// Has the tasks stage their own files. Failing that, it gives the rows for this process to
+    /// stage, from the cluster or computed here.
+    async fn stage(self, stage: String) -> Result<Input> {
+        if !self.write.single_file {
+            let writer = PartWriter::new(&self.write, &stage);
+            if let Some(receipts) = self
+                .cluster
+                .run(&self.rows, &self.state, Some(writer))
+                .await?
+            {
+                return self.staged_elsewhere(receipts).await;
+            }
         }
+        let rows = match run_query(&*self.cluster, &self.rows, &self.state).await? {
+            Some(rows) => rows,
+            None => {
+                let plan = self.state.create_physical_plan(&self.rows).await?;
+                execute_stream(plan, self.state.task_ctx())?
+            }
+        };
+        Ok(Input {
+            rows,
+            parts: Vec::new(),
+        })
     }
-    let schema = state.optimize(plan)?.schema().inner().clone();
-    Ok(Some((Box::pin(EmptyRecordBatchStream::new(schema)), parts)))
+
+    async fn staged_elsewhere(&self, mut receipts: SendableRecordBatchStream) -> Result<Input> {
+        let mut parts = Vec::new();
+        while let Some(batch) = receipts.try_next().await? {
+            let column = batch
+                .columns()
+                .first()
+                .and_then(|column| column.as_binary_opt::<i32>());
+            let column = column.ok_or_else(|| Error::invalid("the cluster gave no receipts"))?;
+            for receipt in column.iter().flatten() {
+                parts.push(wire::decode(receipt)?);
+            }
+        }
+        // The optimizer settles the types that the files have.
+        let schema = self.state.optimize(&self.rows)?.schema().inner().clone();
+        Ok(Input {
+            rows: Box::pin(EmptyRecordBatchStream::new(schema)),
+            parts,
+        })
+    }
 }

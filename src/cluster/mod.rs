@@ -15,15 +15,16 @@
 //!
 //! [`MongoTable::split`]: crate::MongoTable::split
 
-pub(crate) mod dispatch;
+mod dispatch;
 mod errors;
 mod functions;
 mod part_writer;
 mod ranges;
 mod table;
-pub(crate) mod wire;
+mod wire;
 
 pub use self::dispatch::Cluster;
+pub(crate) use self::dispatch::dispatch;
 pub use self::errors::{error_from_text, error_to_text};
 pub use self::functions::{function_from_bytes, function_to_bytes};
 pub use self::part_writer::PartWriter;

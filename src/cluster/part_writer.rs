@@ -50,15 +50,15 @@ impl PartitionDescription {
 }
 
 impl PartWriter {
-    pub(crate) fn new(write: &FileWrite, stage: &str) -> Result<Self> {
+    pub(crate) fn new(write: &FileWrite, stage: &str) -> Self {
         let partitioned_by = write.partitioned_by.iter().map(PartitionDescription::of);
-        Ok(Self {
+        Self {
             target: write.target.absolute(),
             stage: stage.to_owned(),
             partitioned_by: partitioned_by.collect(),
             format: write.options.format,
             options: write.options.given.clone(),
-        })
+        }
     }
 
     /// Its form for a plan.
@@ -124,7 +124,7 @@ mod tests {
             });
         }
 
-        let bytes = PartWriter::new(&write, "id").unwrap().to_bytes().unwrap();
+        let bytes = PartWriter::new(&write, "id").to_bytes().unwrap();
         let writer = PartWriter::from_bytes(&bytes).unwrap();
         let copy = writer.to_file_write(&runtime).unwrap();
         assert_eq!(copy.target.absolute(), write.target.absolute());

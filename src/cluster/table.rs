@@ -10,14 +10,14 @@ use mongodb::options::Hint;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, Packed};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refuse};
 use crate::files::Location;
 use crate::raw::time::Zone;
 use crate::schema::{Column, JsonStyle, OnError, Origin, Rules, schema_of};
 use crate::source::server::{Reading, Server};
 use crate::source::{Dataset, SourceRegistry};
+use crate::table::MongoTable;
 use crate::table::scan::{MaxErrors, TableSpec};
-use crate::table::{MongoTable, MongoTableFactory};
 
 /// The table as [`table_from_bytes`] takes it.
 ///
@@ -33,8 +33,18 @@ pub fn table_to_bytes(table: &MongoTable) -> Result<Vec<u8>> {
 /// [`register`](crate::register).
 pub fn table_from_bytes(bytes: &[u8], context: &SessionContext) -> Result<MongoTable> {
     let description: TableDescription = wire::decode(bytes)?;
-    let factory = MongoTableFactory::registered_in(context)?;
-    let spec = description.into_spec(&factory.sources, &context.runtime_env())?;
+    let Some(sources) = context
+        .state_ref()
+        .read()
+        .config()
+        .get_extension::<SourceRegistry>()
+    else {
+        refuse!(
+            "the context has no MongoTableFactory",
+            advice = "add one with datafusion_mongodb::register"
+        )
+    };
+    let spec = description.into_spec(&sources, &context.runtime_env())?;
     Ok(MongoTable::from_spec(spec))
 }
 
@@ -250,6 +260,7 @@ pub(super) mod tests {
     use super::*;
     use crate::schema::Path;
     use crate::source::Source;
+    use crate::table::MongoTableFactory;
     use crate::table::register;
 
     /// No test connects to it.

@@ -10,20 +10,21 @@ mod date_trunc;
 mod decimal_literals;
 pub(crate) mod digits;
 pub(crate) mod errors;
-pub(crate) mod file_sizes;
+mod file_sizes;
 mod from_unixtime;
-pub(crate) mod literals;
+mod insert_casts;
+mod literals;
 mod lost_zones;
-pub(crate) mod merge_joins;
+mod merge_joins;
 mod negative_zero;
 mod now;
 #[cfg(test)]
 mod testing;
-pub(crate) mod times;
+mod times;
 mod timestamp_literals;
 mod to_char;
 pub(crate) mod to_timestamp;
-pub(crate) mod types;
+mod types;
 pub(crate) mod views;
 
 use std::sync::Arc;
@@ -37,6 +38,7 @@ use datafusion::prelude::SessionContext;
 use self::date_trunc::DateTrunc;
 use self::file_sizes::FileSizes;
 use self::from_unixtime::FromUnixtimeZone;
+use self::insert_casts::InsertCasts;
 use self::literals::Comparisons;
 use self::merge_joins::GuardedProjections;
 use self::now::Now;
@@ -45,7 +47,7 @@ use self::to_timestamp::ToTimestamp;
 use self::types::ColumnTypes;
 use crate::error::Result;
 use crate::raw::time::Zone;
-use crate::table::session_zone;
+use crate::statement::session_zone;
 
 /// Installs this crate's patches of DataFusion on a context of your own.
 ///
@@ -56,6 +58,8 @@ use crate::table::session_zone;
 /// - Dates, `from_unixtime` and the `to_timestamp` family keep to the time zone.
 /// - A literal that is compared with a DECIMAL is compared as a decimal.
 /// - `IN (0)` matches -0.0, as `=` does.
+/// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable) converts
+///   without loss, so 3.7 is not cut to 3.
 /// - `BINARY` and `MAP(STRING, type)` are column types.
 /// - A sort-merge join keeps its condition, and a join knows that a small CSV file is small.
 ///
@@ -116,6 +120,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
         }
     }
     add_analyzer_rule(&mut state, Arc::new(CoercedTimes));
+    add_analyzer_rule(&mut state, Arc::new(InsertCasts));
     Ok(state)
 }
 

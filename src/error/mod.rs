@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::secret::redact;
 pub(crate) use self::secret::redact_location;
-pub(crate) use self::wording::{choose, excerpt, nearest, parse_bool, suggestion, unknown};
+pub(crate) use self::wording::{choose, excerpt, nearest, parse_bool, unknown};
 
 /// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -80,6 +80,8 @@ struct Cause {
 pub(crate) enum Curable {
     /// A value did not fit the inferred type of the table with this id.
     Misfit(u64),
+    /// A value did not fit a declared column. Only a change to the table removes that cause.
+    DeclaredMisfit,
     /// No table has a column, or no struct a member, of this name.
     Missing(String),
     /// A function was given text, which may be a column that the sample saw only as null.
@@ -201,10 +203,10 @@ impl fmt::Display for Error {
         f.write_str(&self.message)?;
         let mut previous = self.message();
         for advice in self.advice() {
-            let separator = if previous.ends_with(['.', '?']) {
-                " "
-            } else if advice.starts_with(char::is_lowercase) {
+            let separator = if advice.starts_with(char::is_lowercase) {
                 "; "
+            } else if previous.ends_with(['.', '?']) {
+                " "
             } else {
                 ". "
             };

@@ -18,13 +18,6 @@ pub(crate) fn nearest<S: AsRef<str>>(wrong: &str, names: impl IntoIterator<Item 
         .map(|(_, name)| name)
 }
 
-/// ". Did you mean x?" for the name nearest to `wrong`, or nothing if none is near.
-pub(crate) fn suggestion<S: AsRef<str>>(wrong: &str, names: impl IntoIterator<Item = S>) -> String {
-    nearest(wrong, names)
-        .map(|name| format!(". Did you mean {}?", name.as_ref()))
-        .unwrap_or_default()
-}
-
 /// Looks `word` up in any letter case. `what` names the kind of word, for the error.
 pub(crate) fn choose<T: Clone>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
     for (name, choice) in choices {

@@ -1,7 +1,6 @@
 //! The Hive layout: `name=value` folders, and which files in them are data.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::Write;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
@@ -9,48 +8,83 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 
+use super::Location;
 use crate::error::{Error, Result, excerpt, refuse};
-use crate::files::Location;
 
+/// The first bytes of every Parquet file.
 pub(crate) const PARQUET_MAGIC: [u8; 4] = *b"PAR1";
+/// In place of an extension: every file that is not hidden is data, as in Hive's text tables.
+pub(crate) const ANY_EXTENSION: &str = "";
+/// The size of a Parquet file with nothing between its magic bytes but the footer's length.
+const MIN_PARQUET_BYTES: u64 = 12;
+/// Hive's partition value for NULL.
 const NULL_MARKER: &str = "__HIVE_DEFAULT_PARTITION__";
-/// The usual limit of a file system.
+/// The usual limit of a file system on the name of a folder.
 const MAX_NAME_BYTES: usize = 255;
+/// How often a folder that keeps changing is listed before its last listing is taken as it is.
 const MAX_LISTINGS: usize = 20;
 
 /// The folder of a partition within its table, such as `pt=20230202/region=eu`.
 pub(crate) fn partition_name<'a>(
     values: impl IntoIterator<Item = (&'a FieldRef, &'a ScalarValue)>,
 ) -> Result<String> {
-    let folders = values.into_iter().map(|(field, value)| {
-        let name = field.name();
-        if field.data_type().is_nested() || matches!(field.data_type(), DataType::Binary | DataType::LargeBinary | DataType::BinaryView) {
-            refuse!("{name} cannot be a partition column, since its values have no text; cast it to STRING");
-        }
-        if name.is_empty() || is_hidden(name) || escape(name) != *name {
-            refuse!("{name} cannot be a partition column: readers pass over a folder that starts with _ or . and misread punctuation; rename it with AS");
-        }
-        let text = match value.cast_to(&DataType::Utf8)?.try_as_str().flatten() {
-            None => NULL_MARKER.to_owned(),
-            Some(NULL_MARKER) => refuse!("the partition value {NULL_MARKER} of {name} would be read back as NULL; replace it in the query"),
-            // DuckDB takes this word for NULL, unless it is escaped.
-            Some(word) if word.eq_ignore_ascii_case("null") => format!("%{:02X}{}", word.as_bytes()[0], &word[1..]),
-            Some(text) => escape(text),
-        };
-        if name.len() + 1 + text.len() > MAX_NAME_BYTES {
-            refuse!("the partition value {} of {name} makes a folder name of more than {MAX_NAME_BYTES} bytes; shorten it in the query", excerpt(&text, 40));
-        }
-        Ok(format!("{name}={text}"))
-    });
-    Ok(folders.collect::<Result<Vec<_>>>()?.join("/"))
+    let folders = values
+        .into_iter()
+        .map(|(field, value)| folder_name(field, value))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(folders.join("/"))
 }
 
-/// Escapes what Hive does, and what Windows forbids in a name.
+/// One level of a partition's folder, such as `pt=20230202`.
+fn folder_name(field: &FieldRef, value: &ScalarValue) -> Result<String> {
+    let name = field.name();
+    let is_binary = matches!(
+        field.data_type(),
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView
+    );
+    if is_binary || field.data_type().is_nested() {
+        refuse!(
+            "{name} cannot be a partition column, since its values have no text",
+            advice = "cast it to STRING"
+        );
+    }
+    if name.is_empty() || is_hidden(name) || escape(name) != *name {
+        refuse!(
+            "{name} cannot be a partition column: readers pass over a folder that starts with _ \
+             or . and misread punctuation",
+            advice = "rename it with AS"
+        );
+    }
+    let text = match value.cast_to(&DataType::Utf8)?.try_as_str().flatten() {
+        None => NULL_MARKER.to_owned(),
+        Some(NULL_MARKER) => refuse!(
+            "the partition value {NULL_MARKER} of {name} would be read back as NULL",
+            advice = "replace it in the query"
+        ),
+        // DuckDB takes this word for NULL, unless a letter of it is escaped.
+        Some(word) if word.eq_ignore_ascii_case("null") => {
+            format!("%{:02X}{}", word.as_bytes()[0], &word[1..])
+        }
+        Some(text) => escape(text),
+    };
+    let folder = format!("{name}={text}");
+    if folder.len() > MAX_NAME_BYTES {
+        let start = excerpt(&text, 40);
+        refuse!(
+            "the partition value {start} of {name} makes a folder name of more than \
+             {MAX_NAME_BYTES} bytes",
+            advice = "shorten it in the query"
+        );
+    }
+    Ok(folder)
+}
+
+/// Percent-encodes the characters that Hive does, and those that Windows forbids in a name.
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_ascii_control() || "\"#%'*/:=?\\{[]^<>|".contains(character) {
-            write!(escaped, "%{:02X}", character as u8).ok();
+            escaped.push_str(&format!("%{:02X}", character as u8));
         } else {
             escaped.push(character);
         }
@@ -58,214 +92,241 @@ fn escape(text: &str) -> String {
     escaped
 }
 
+/// The value that the text after `=` in a folder's name stands for.
+fn parse_value(text: &str, field: &FieldRef) -> Result<ScalarValue> {
+    if text == NULL_MARKER {
+        return Ok(ScalarValue::try_new_null(field.data_type())?);
+    }
+    let decoded = percent_decode_str(text)
+        .decode_utf8()
+        .unwrap_or(text.into());
+    Ok(ScalarValue::try_from_string(
+        decoded.into_owned(),
+        field.data_type(),
+    )?)
+}
+
+/// Whether Hive's readers pass over a file or folder of this name.
 fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }
 
-/// A table's folder.
-#[derive(Clone, Debug)]
-pub(crate) struct Folder {
-    pub root: Location,
-    pub extension: &'static str,
-    pub prefix: Option<String>,
-    pub partitioned_by: Vec<FieldRef>,
-}
-
-/// `None` where only the content can tell: Hive writes Parquet with no extension.
+/// Whether a file of this name holds a table's rows.
+///
+/// `None` means that only its content can tell, since Hive writes Parquet with no extension.
 pub(crate) fn is_data_name(name: &str, extension: &str) -> Option<bool> {
+    if is_hidden(name) {
+        return Some(false);
+    }
+    if extension == ANY_EXTENSION {
+        return Some(true);
+    }
+    let is_parquet = extension == "parquet";
     match name.rsplit_once('.') {
-        _ if is_hidden(name) => Some(false),
-        Some((_, own)) => {
-            Some(own.eq_ignore_ascii_case(extension) || extension == "parquet" && own == "parq")
-        }
-        None => (extension != "parquet").then_some(false),
+        Some((_, own)) => Some(own.eq_ignore_ascii_case(extension) || is_parquet && own == "parq"),
+        None if is_parquet => None,
+        None => Some(false),
     }
 }
 
-/// The data files at any depth below `folder`.
+/// The data files at any depth below `folder`, in the order of their paths.
 pub(crate) async fn data_files(folder: &Location, extension: &str) -> Result<Vec<ObjectMeta>> {
-    let (mut listing, mut files) = (folder.store.list(Some(&folder.path)), Vec::new());
+    let mut listing = folder.store.list(Some(&folder.path));
+    let mut files = Vec::new();
     while let Some(object) = listing.try_next().await? {
-        // Spark and Hive do read a partition folder whose column starts with an underscore.
-        let hidden = folder
-            .relative(&object.location)
-            .split('/')
-            .any(|name| is_hidden(name) && !name.contains('='));
-        let is_data = match is_data_name(object.location.filename().unwrap_or_default(), extension)
-        {
-            _ if hidden => false,
-            Some(is_data) => is_data,
-            None => {
-                object.size >= 12
-                    && folder.store.get_range(&object.location, 0..4).await? == PARQUET_MAGIC[..]
-            }
-        };
-        files.extend(is_data.then_some(object));
+        if is_data_file(folder, &object, extension).await? {
+            files.push(object);
+        }
     }
     files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
     Ok(files)
 }
 
-/// The data files in `folder` itself whose names start with `prefix`. Other tools give theirs no extension, or `.txt`.
+async fn is_data_file(folder: &Location, object: &ObjectMeta, extension: &str) -> Result<bool> {
+    // Spark and Hive do read a partition folder whose column starts with an underscore.
+    let mut names = folder.relative(&object.location).split('/');
+    if names.any(|name| is_hidden(name) && !name.contains('=')) {
+        return Ok(false);
+    }
+    let name = object.location.filename().unwrap_or_default();
+    match is_data_name(name, extension) {
+        Some(is_data) => Ok(is_data),
+        None if object.size < MIN_PARQUET_BYTES => Ok(false),
+        None => Ok(folder.store.get_range(&object.location, 0..4).await? == PARQUET_MAGIC[..]),
+    }
+}
+
+/// The data files in `folder` itself whose names start with `prefix`.
+///
+/// The tools whose jobs use a prefix give their files no extension, or `.txt` for CSV.
 pub(crate) async fn prefixed_files(
     folder: &Location,
     prefix: &str,
     extension: &str,
 ) -> Result<Vec<ObjectMeta>> {
+    let is_data = |file: &ObjectMeta| {
+        let name = file.location.filename().unwrap_or_default();
+        match name.strip_prefix(prefix).map(|rest| rest.rsplit_once('.')) {
+            None => false,
+            Some(None) => true,
+            Some(Some((_, own))) => own == extension || own == "txt" && extension == "csv",
+        }
+    };
     let mut files = folder
         .store
         .list_with_delimiter(Some(&folder.path))
         .await?
         .objects;
-    files.retain(|file| {
-        let rest = file
-            .location
-            .filename()
-            .and_then(|name| name.strip_prefix(prefix));
-        rest.is_some_and(|rest| {
-            rest.rsplit_once('.')
-                .is_none_or(|(_, own)| own == extension || own == "txt" && extension == "csv")
-        })
-    });
+    files.retain(is_data);
     files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
     Ok(files)
 }
 
-/// A local folder that is exchanged during a listing may seem empty, so this lists until two listings agree.
+/// The same as [`data_files`], beside other writers.
+///
+/// A local folder that is exchanged during a listing may seem empty, so it is listed until two
+/// listings agree.
 pub(crate) async fn steady_data_files(
     folder: &Location,
     extension: &str,
 ) -> Result<Vec<ObjectMeta>> {
-    let mut files = data_files(folder, extension).await;
-    for _ in 0..if folder.local.is_some() {
-        MAX_LISTINGS
-    } else {
-        0
-    } {
-        match (files, data_files(folder, extension).await) {
-            (Ok(first), Ok(second)) if first == second => return Ok(second),
-            (_, second) => files = second,
-        }
+    let mut previous = data_files(folder, extension).await;
+    if folder.local.is_none() {
+        return previous;
     }
-    files
+    for _ in 0..MAX_LISTINGS {
+        let current = data_files(folder, extension).await;
+        if matches!((&previous, &current), (Ok(previous), Ok(current)) if previous == current) {
+            break;
+        }
+        previous = current;
+    }
+    previous
+}
+
+/// A table's folder, and the layout of the files in it.
+#[derive(Clone, Debug)]
+pub(crate) struct Folder {
+    pub root: Location,
+    /// The extension of its data files, or [`ANY_EXTENSION`].
+    pub extension: &'static str,
+    /// If there is one, only the files whose names start with it are data.
+    pub prefix: Option<String>,
+    pub partitioned_by: Vec<FieldRef>,
 }
 
 impl Folder {
     /// The folder of a data file within the table.
     pub fn partition_of<'a>(&self, file: &'a ObjectMeta) -> &'a str {
-        self.root
-            .relative(&file.location)
-            .rsplit_once('/')
-            .map_or("", |(folder, _)| folder)
+        let path = self.root.relative(&file.location);
+        path.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// A file in the wrong place is an error: passing over it would lose its rows, or let them outlive an overwrite.
+    /// The values of the partition columns for a data file.
+    ///
+    /// A file in the wrong place is an error: passing over it would lose its rows, or let them
+    /// outlive an overwrite.
     pub fn values_of(&self, file: &ObjectMeta) -> Result<Vec<ScalarValue>> {
-        let folders: Vec<_> = self
+        let (names, texts): (Vec<_>, Vec<_>) = self
             .partition_of(file)
             .split_terminator('/')
             .map(|folder| folder.split_once('=').unwrap_or_default())
-            .collect();
-        let place = || {
-            format!(
-                "{}/{}",
-                self.root.to_string().trim_end_matches('/'),
-                self.root.relative(&file.location)
-            )
-        };
-        if !folders
-            .iter()
-            .map(|(name, _)| *name)
-            .eq(self.partitioned_by.iter().map(|field| field.name()))
-        {
-            let layout: String = self
-                .partitioned_by
-                .iter()
-                .map(|field| format!("{}=.../", field.name()))
-                .collect();
+            .unzip();
+        let expected = || self.partitioned_by.iter().map(|field| field.name());
+        if !names.into_iter().eq(expected()) {
+            let place = self.show(file);
+            let folders: String = expected().map(|name| format!("{name}=.../")).collect();
+            let files = match self.extension {
+                ANY_EXTENSION => "*".to_owned(),
+                extension => format!("*.{extension}"),
+            };
             refuse!(
-                "{} does not fit the layout {layout}*.{}; correct PARTITIONED BY, or use another folder",
-                place(),
-                self.extension
+                "{place} does not fit the layout {folders}{files}",
+                advice = "correct PARTITIONED BY, or use another folder"
             );
         }
-        let values =
-            folders
-                .iter()
-                .zip(&self.partitioned_by)
-                .map(|((_, text), field)| match *text {
-                    NULL_MARKER => ScalarValue::try_new_null(field.data_type()),
-                    _ => ScalarValue::try_from_string(
-                        percent_decode_str(text)
-                            .decode_utf8()
-                            .unwrap_or((*text).into())
-                            .into_owned(),
-                        field.data_type(),
-                    ),
-                });
-        values
-            .collect::<Result<_, _>>()
-            .map_err(|cause| Error::from(cause).at(place()))
+        texts
+            .into_iter()
+            .zip(&self.partitioned_by)
+            .map(|(text, field)| parse_value(text, field))
+            .collect::<Result<_>>()
+            .map_err(|error: Error| error.at(self.show(file)))
     }
 
+    /// A file's place for a message, starting as the user wrote the table's.
+    pub fn show(&self, file: &ObjectMeta) -> String {
+        let root = self.root.to_string();
+        format!(
+            "{}/{}",
+            root.trim_end_matches('/'),
+            self.root.relative(&file.location)
+        )
+    }
+
+    /// The data files that are there now, by partition.
     pub async fn existing(&self) -> Result<Existing> {
-        let mut partitions = BTreeMap::<String, Partition>::new();
         let files = match &self.prefix {
             Some(prefix) => prefixed_files(&self.root, prefix, self.extension).await?,
             None => steady_data_files(&self.root, self.extension).await?,
         };
+        let mut partitions = BTreeMap::<String, ExistingPartition>::new();
         for files in files.chunk_by(|a, b| self.partition_of(a) == self.partition_of(b)) {
-            let name = partition_name(self.partitioned_by.iter().zip(&self.values_of(&files[0])?))?;
+            let values = self.values_of(&files[0])?;
+            let name = partition_name(self.partitioned_by.iter().zip(&values))?;
             let partition = partitions.entry(name).or_default();
             partition
                 .spellings
                 .push(self.partition_of(&files[0]).to_owned());
             partition.files.extend_from_slice(files);
         }
-        Ok(Existing(partitions))
+        Ok(Existing { partitions })
     }
 }
 
-/// The data files of each partition, by the name that we would give it.
-pub(crate) struct Existing(BTreeMap<String, Partition>);
+/// The data that a write finds at its target.
+pub(crate) struct Existing {
+    /// By the name that [`partition_name`] gives each. An unpartitioned target has the empty name.
+    partitions: BTreeMap<String, ExistingPartition>,
+}
 
 #[derive(Default)]
-struct Partition {
-    /// Another tool may have written `month=02` for our `month=2`, or escaped more.
+struct ExistingPartition {
+    /// Its folders. Another tool may have written `month=02` for our `month=2`, or escaped more.
     spellings: Vec<String>,
     files: Vec<ObjectMeta>,
 }
 
 impl Existing {
+    /// What is at a target that is one file.
     pub async fn of_file(file: &Location) -> Result<Self> {
+        let mut partitions = BTreeMap::new();
         match file.store.head(&file.path).await {
-            Ok(meta) => Ok(Self(
-                [(
-                    String::new(),
-                    Partition {
-                        spellings: vec![String::new()],
-                        files: vec![meta],
-                    },
-                )]
-                .into(),
-            )),
-            Err(object_store::Error::NotFound { .. }) => Ok(Self(BTreeMap::new())),
-            Err(cause) => Err(cause.into()),
+            Ok(meta) => {
+                let partition = ExistingPartition {
+                    spellings: vec![String::new()],
+                    files: vec![meta],
+                };
+                partitions.insert(String::new(), partition);
+            }
+            Err(object_store::Error::NotFound { .. }) => {}
+            Err(cause) => return Err(cause.into()),
         }
+        Ok(Self { partitions })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.partitions.is_empty()
     }
 
     pub fn files_of(&self, partition: &str) -> &[ObjectMeta] {
-        self.0
+        self.partitions
             .get(partition)
             .map_or(&[], |partition| &partition.files)
     }
 
+    /// The files of all partitions but these.
     pub fn files_except(&self, partitions: &HashSet<&str>) -> Vec<ObjectMeta> {
-        self.0
+        self.partitions
             .iter()
             .filter(|(name, _)| !partitions.contains(name.as_str()))
             .flat_map(|(_, partition)| partition.files.iter().cloned())
@@ -274,19 +335,74 @@ impl Existing {
 
     /// The folder that the partition already has, so that one value never gets two.
     pub fn spelling_of(&self, partition: &str) -> Result<String> {
-        match self
-            .0
-            .get(partition)
-            .map_or(&[][..], |existing| &existing.spellings)
-        {
-            [] => Ok(partition.to_owned()),
-            [only] => Ok(only.clone()),
-            several => {
-                refuse!(
-                    "the folders {} stand for the same partition; move their files into one",
-                    several.join(" and ")
-                )
-            }
+        let Some(existing) = self.partitions.get(partition) else {
+            return Ok(partition.to_owned());
+        };
+        if let [only] = &existing.spellings[..] {
+            return Ok(only.clone());
+        }
+        let folders = existing.spellings.join(" and ");
+        refuse!(
+            "the folders {folders} stand for the same partition",
+            advice = "move their files into one"
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::datatypes::Field;
+
+    use super::*;
+
+    fn text_column(name: &str) -> FieldRef {
+        Arc::new(Field::new(name, DataType::Utf8, true))
+    }
+
+    #[test]
+    fn partition_values_round_trip_through_their_folder_names() {
+        let column = text_column("pt");
+        for (value, folder) in [
+            (Some("20230202"), "pt=20230202"),
+            (Some("a/b=c%"), "pt=a%2Fb%3Dc%25"),
+            (Some("null"), "pt=%6Eull"),
+            (None, "pt=__HIVE_DEFAULT_PARTITION__"),
+        ] {
+            let value = ScalarValue::from(value);
+            assert_eq!(folder_name(&column, &value).unwrap(), folder);
+            assert_eq!(parse_value(&folder[3..], &column).unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn names_that_readers_would_misread_are_refused() {
+        let long = "x".repeat(MAX_NAME_BYTES);
+        for (name, value) in [
+            ("_pt", "1"),
+            ("a=b", "1"),
+            ("pt", NULL_MARKER),
+            ("pt", &long),
+        ] {
+            assert!(
+                folder_name(&text_column(name), &value.into()).is_err(),
+                "{name}={value}"
+            );
+        }
+    }
+
+    #[test]
+    fn data_files_are_told_by_name_where_they_have_an_extension() {
+        for (name, extension, is_data) in [
+            ("part-0.PARQUET", "parquet", Some(true)),
+            ("000000_0", "parquet", None),
+            ("notes.txt", "parquet", Some(false)),
+            ("_SUCCESS", "parquet", Some(false)),
+            ("notes.txt", ANY_EXTENSION, Some(true)),
+            ("_dfmongo-1-0.staged", ANY_EXTENSION, Some(false)),
+        ] {
+            assert_eq!(is_data_name(name, extension), is_data, "{name}");
         }
     }
 }

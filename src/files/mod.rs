@@ -13,5 +13,6 @@ pub(crate) use self::hive::partition_name;
 pub(crate) use self::location::Location;
 #[cfg(feature = "cloud")]
 pub(crate) use self::stores::CloudStores;
-pub(crate) use self::table::{ParquetTable, with_bson_types};
+pub(crate) use self::table::{COMPRESSION_KEY, add_factories, is_folder, with_bson_types};
+pub use self::table::{FileTable, FileTableBuilder, FileWriter};
 pub use self::text::{TextFormat, column_text};

@@ -7,7 +7,7 @@ use super::quoting::{identifier, unbindable};
 use super::writer::Destination;
 use crate::error::{Error, Result, refuse};
 use crate::schema::{EntryName, MappedType, MappingEntry, column_names};
-use crate::session::Declared;
+use crate::sql::Declared;
 
 /// The columns of the table that a job reads, and the expressions that it writes from them.
 #[derive(Default)]

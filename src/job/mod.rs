@@ -27,7 +27,8 @@ use self::reader::Reader;
 use self::sql::SqlBuilder;
 use self::writer::{Destination, Writer};
 use crate::error::{Error, Result, refuse};
-use crate::session::{Session, Statement};
+use crate::session::Session;
+use crate::sql::Statement;
 use crate::syntax::parse_template;
 
 const MAX_JOB_BYTES: usize = 8 << 20;

@@ -10,9 +10,10 @@ use super::writer::{CollectionDestination, Destination, TableDestination, Writer
 use super::{JobOptions, Transfer, WriteMode, advice};
 use crate::error::{Error, Result, redact_location, refuse};
 use crate::schema::MappingEntry;
-use crate::session::{Declared, Session, Statement, folder_under};
+use crate::session::Session;
 use crate::source::source_variable;
-use crate::table::NO_OVERWRITE;
+use crate::sql::{Declared, Statement, folder_under};
+use crate::table::no_overwrite;
 
 /// The side of a job that a collection is on.
 #[derive(Clone, Copy, PartialEq)]
@@ -148,7 +149,7 @@ impl<'a> SqlBuilder<'a> {
         query: &str,
     ) -> Result<String> {
         if self.options.mode == Some(WriteMode::Overwrite) {
-            refuse!("{NO_OVERWRITE}");
+            return Err(no_overwrite());
         }
         let mut options = collection.options.clone();
         options.add("mapping", mapping_text(&collection.entries));

@@ -1,80 +1,104 @@
-//! Puts a session together.
+//! Puts an engine, and its first session, together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider};
 use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use mongodb::Client;
 
-use super::Session;
-use super::files::{ParquetFactory, WithFiles};
-use super::settings::Settings;
+use super::engine::{MainSource, Shared};
+use super::{Engine, Session};
+#[cfg(feature = "cluster")]
 use crate::cluster::Cluster;
-use crate::cluster::dispatch::Remote;
-use crate::compat::merge_joins::GuardedProjections;
-use crate::compat::to_timestamp::ToTimestamp;
-use crate::compat::{file_sizes, literals, times, types};
-use crate::error::redact_location;
-use crate::error::{Result, refuse};
+use crate::error::{Result, redact_location, refuse};
 use crate::raw::time::Zone;
-use crate::source::Source;
 use crate::source::server::Server;
+use crate::source::{Source, SourceRegistry};
+use crate::statement::{WriteTracker, session_zone};
 use crate::syntax::Params;
-use crate::table::{MongoCatalog, MongoTableFactory, session_zone};
+use crate::table::{DEFAULT_SCHEMA_LIFETIME, MongoCatalog, MongoTableFactory, register};
+use crate::{compat, files};
 
 /// A join sends up to this many keys to the server. With more, it sends their least and greatest.
 const MAX_JOIN_KEYS: usize = 100_000;
+const MAX_JOIN_KEY_BYTES: usize = 8 << 20;
 
+/// The name by which other processes, and the SQL that we print, find the main source.
 const MAIN_SOURCE: &str = "env:MONGODB_URI";
 
-enum Given {
+/// A source as the caller gave it.
+enum GivenSource {
     Text(String),
     Client(Client),
 }
 
-/// Makes a [`Session`].
+impl GivenSource {
+    async fn resolve(&self, sources: &SourceRegistry, runtime: &RuntimeEnv) -> Result<Source> {
+        let source = match self {
+            Self::Client(client) => Source::Server(Server::from_client(client.clone())),
+            Self::Text(text) => sources.resolve(text, runtime).await?,
+        };
+        if let Source::File(file) = &source {
+            refuse!(
+                "the source {file} is one file",
+                advice = "give its folder, or name it in the query: FROM '{file}'"
+            );
+        }
+        Ok(source)
+    }
+
+    /// The main source as a LOCATION that holds no secret.
+    fn location(&self) -> String {
+        match self {
+            Self::Text(text) if redact_location(text) == *text => text.clone(),
+            _ => MAIN_SOURCE.to_owned(),
+        }
+    }
+}
+
+/// Makes a [`Session`], or an [`Engine`] for several.
 #[derive(Default)]
 #[must_use]
 pub struct SessionBuilder {
-    source: Option<Given>,
-    named: Vec<(String, Given)>,
+    source: Option<GivenSource>,
+    named: Vec<(String, GivenSource)>,
     params: Params,
     timezone: Option<String>,
     memory_limit: Option<usize>,
+    schema_lifetime: Option<Duration>,
     context: Option<SessionContext>,
+    #[cfg(feature = "cluster")]
     cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl SessionBuilder {
-    /// The source whose collections are tables: a MongoDB URI, a `mongodump` folder, or `env:VARIABLE` holding either.
-    pub fn source(self, source: impl Into<String>) -> Self {
-        Self {
-            source: Some(Given::Text(source.into())),
-            ..self
-        }
+    /// The source whose collections are tables: a MongoDB URI, a `mongodump` folder, or
+    /// `env:VARIABLE` holding either.
+    pub fn source(mut self, source: impl Into<String>) -> Self {
+        self.source = Some(GivenSource::Text(source.into()));
+        self
     }
 
     /// The same, with a client of your own.
-    pub fn client(self, client: Client) -> Self {
-        Self {
-            source: Some(Given::Client(client)),
-            ..self
-        }
+    pub fn client(mut self, client: Client) -> Self {
+        self.source = Some(GivenSource::Client(client));
+        self
     }
 
-    /// A further source, whose tables are `name.database.collection`. The name also serves as a LOCATION.
+    /// A further source, whose tables are `name.database.collection`. The name also serves as a
+    /// LOCATION.
     pub fn named_source(mut self, name: impl Into<String>, source: impl Into<String>) -> Self {
-        self.named.push((name.into(), Given::Text(source.into())));
+        self.named
+            .push((name.into(), GivenSource::Text(source.into())));
         self
     }
 
     /// The same, with a client of your own.
     pub fn named_client(mut self, name: impl Into<String>, client: Client) -> Self {
-        self.named.push((name.into(), Given::Client(client)));
+        self.named.push((name.into(), GivenSource::Client(client)));
         self
     }
 
@@ -85,138 +109,138 @@ impl SessionBuilder {
     }
 
     /// The zone of timestamps and dates, where a table does not name its own. UTC by default.
-    pub fn timezone(self, zone: impl Into<String>) -> Self {
-        Self {
-            timezone: Some(zone.into()),
-            ..self
-        }
+    pub fn timezone(mut self, zone: impl Into<String>) -> Self {
+        self.timezone = Some(zone.into());
+        self
     }
 
-    /// The memory that sorts, joins and aggregates may use before they spill to disk.
-    pub fn memory_limit(self, bytes: usize) -> Self {
-        Self {
-            memory_limit: Some(bytes),
-            ..self
-        }
+    /// The memory that all statements together may use before they spill to disk.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// How long a collection's inferred columns are kept before it is sampled again. Five minutes
+    /// by default.
+    pub fn schema_lifetime(mut self, lifetime: Duration) -> Self {
+        self.schema_lifetime = Some(lifetime);
+        self
     }
 
     /// Builds on a context of your own, whose tables, functions and object stores stay.
     ///
-    /// The context is changed: names match as typed, and its types and literals follow this crate's rules.
-    pub fn context(self, context: SessionContext) -> Self {
-        Self {
-            context: Some(context),
-            ..self
-        }
+    /// The context is changed: names match as typed, and its types and literals follow this crate's
+    /// rules.
+    pub fn context(mut self, context: SessionContext) -> Self {
+        self.context = Some(context);
+        self
     }
 
-    /// Has queries and exports run by a cluster. There, the main source is each process's `$MONGODB_URI`.
-    pub fn cluster(self, cluster: Arc<dyn Cluster>) -> Self {
-        Self {
-            cluster: Some(cluster),
-            ..self
-        }
+    /// Has queries and exports run by a cluster. There, the main source is each process's
+    /// `$MONGODB_URI`.
+    #[cfg(feature = "cluster")]
+    pub fn cluster(mut self, cluster: Arc<dyn Cluster>) -> Self {
+        self.cluster = Some(cluster);
+        self
     }
 
-    /// Checks the settings. No server is contacted until a statement needs it.
-    pub async fn build(self) -> Result<Session> {
-        let context = match self.context {
-            Some(context) => context,
-            None => {
-                SessionContext::new_with_config_rt(SessionConfig::new(), runtime().build_arc()?)
-            }
-        };
-        let (params, factory) = (Arc::new(self.params), MongoTableFactory::new());
-        let zone = self
-            .timezone
-            .as_deref()
-            .map_or_else(|| session_zone(context.state().config_options()), Zone::new)?;
-        *context.state_ref().write() = configure(context.state(), &zone, self.memory_limit)?;
-        if let Some(cluster) = self.cluster {
-            context
-                .state_ref()
-                .write()
-                .config_mut()
-                .set_extension(Arc::new(Remote(cluster)));
-        }
-        crate::register(&context, factory.clone())?;
+    /// A session with an engine of its own. No server is contacted until a statement needs it.
+    pub async fn build(mut self) -> Result<Session> {
+        let context = self.take_context()?;
+        let engine = self.engine_on(&context).await?;
+        engine.add_catalogs(&context)?;
+        Ok(Session::new(engine, context, true))
+    }
 
-        let resolve = async |given: &Given| match given {
-            Given::Client(client) => {
-                Result::<_>::Ok(Source::Server(Server::from_client(client.clone())))
-            }
-            Given::Text(text) => match factory
-                .sources
-                .resolve(text, &context.runtime_env())
-                .await?
-            {
-                Source::File(file) => {
-                    refuse!(
-                        "the source {file} is one file; give its folder, or name it in the query: FROM '{file}'"
-                    )
-                }
-                origin => Ok(origin),
-            },
+    /// An engine that several sessions can share. No server is contacted until a statement needs it.
+    pub async fn build_engine(mut self) -> Result<Engine> {
+        let context = self.take_context()?;
+        self.engine_on(&context).await
+    }
+
+    fn take_context(&mut self) -> Result<SessionContext> {
+        if let Some(context) = self.context.take() {
+            return Ok(context);
+        }
+        // A cached listing would hide the files that another process has written since.
+        let runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
+        #[cfg(feature = "cloud")]
+        let runtime = runtime.with_object_store_registry(Arc::new(files::CloudStores::default()));
+        Ok(SessionContext::new_with_config_rt(
+            SessionConfig::new(),
+            runtime.build_arc()?,
+        ))
+    }
+
+    /// Sets `context` up, and makes the engine whose sessions start as it then is.
+    async fn engine_on(self, context: &SessionContext) -> Result<Engine> {
+        let state = context.state();
+        let zone = match &self.timezone {
+            Some(name) => Zone::new(name)?,
+            None => session_zone(state.config_options())?,
         };
-        let main = match &self.source {
-            Some(given) => Some(resolve(given).await?.called(MAIN_SOURCE)),
-            None => None,
-        };
-        let mut catalogs = Vec::from_iter(install_default_schema(&context, main.clone(), &zone)?);
+        *context.state_ref().write() = configure(state, &zone, self.memory_limit)?;
+        let factory = MongoTableFactory::new();
+        let sources = factory.sources.clone();
+        register(context, factory)?;
+
+        let runtime = context.runtime_env();
+        let lifetime = self.schema_lifetime.unwrap_or(DEFAULT_SCHEMA_LIFETIME);
+        let mut main = None;
+        if let Some(given) = &self.source {
+            let source = given.resolve(&sources, &runtime).await?.called(MAIN_SOURCE);
+            let catalog = MongoCatalog::of(source.clone(), zone.clone(), lifetime);
+            main = Some(MainSource {
+                source,
+                catalog,
+                location: given.location(),
+            });
+        }
+        let mut named: Vec<(String, MongoCatalog)> = Vec::new();
         for (name, given) in &self.named {
-            if context.catalog(name).is_some()
-                || name.is_empty()
-                || !name
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
-            {
+            let is_new =
+                context.catalog(name).is_none() && named.iter().all(|(other, _)| other != name);
+            if !is_new || !is_source_name(name) {
                 refuse!(
-                    "a source's name must be new, and made of letters, digits, _ and -; give it as NAME=URI"
+                    "a source's name must be new, and made of letters, digits, _ and -",
+                    advice = "give it as NAME=URI"
                 );
             }
-            let origin = resolve(given)
-                .await
-                .map_err(|error| error.at(format!("the source {name}")))?;
-            factory.sources.name(name, origin.clone());
-            let catalog = Arc::new(MongoCatalog::of(origin.called(name), zone.clone()));
-            context.register_catalog(name, catalog.clone());
-            catalogs.push(catalog);
+            let source = given.resolve(&sources, &runtime).await;
+            let source = source.map_err(|error| error.at(format!("the source {name}")))?;
+            sources.name(name, source.clone());
+            named.push((
+                name.clone(),
+                MongoCatalog::of(source.called(name), zone.clone(), lifetime),
+            ));
         }
-        let location = self.source.map(|given| match given {
-            Given::Text(text) if redact_location(&text) == text => text,
-            _ => MAIN_SOURCE.to_owned(),
-        });
-        Ok(Session {
-            context,
-            sources: factory.sources,
+        Ok(Engine(Arc::new(Shared {
+            template: context.state(),
+            sources,
             main,
-            catalogs,
-            params,
-            location,
-            writes: Arc::default(),
-        })
+            named,
+            params: Arc::new(self.params),
+            #[cfg(feature = "cluster")]
+            cluster: self.cluster,
+            writes: WriteTracker::default(),
+        })))
     }
 }
 
-fn runtime() -> RuntimeEnvBuilder {
-    // A cached listing would hide the files that another process has written since.
-    let runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
-    #[cfg(feature = "cloud")]
-    let runtime =
-        runtime.with_object_store_registry(Arc::new(crate::files::CloudStores::default()));
-    runtime
+fn is_source_name(name: &str) -> bool {
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
 }
 
+/// `state` with the settings, patches, functions and file tables of a session.
 fn configure(
     state: SessionState,
     zone: &Zone,
     memory_limit: Option<usize>,
 ) -> Result<SessionState> {
-    let mut config = state
-        .config()
-        .clone()
-        .with_option_extension(Settings::default())
-        .with_information_schema(true);
+    let mut config = state.config().clone().with_information_schema(true);
     let options = config.options_mut();
     options.catalog.create_default_catalog_and_schema = false;
     options.catalog.newlines_in_values = true;
@@ -227,7 +251,7 @@ fn configure(
     options
         .optimizer
         .hash_join_inlist_pushdown_max_distinct_values = MAX_JOIN_KEYS;
-    options.optimizer.hash_join_inlist_pushdown_max_size = 8 << 20;
+    options.optimizer.hash_join_inlist_pushdown_max_size = MAX_JOIN_KEY_BYTES;
 
     let mut runtime = state.runtime_env().clone();
     if let Some(bytes) = memory_limit {
@@ -235,78 +259,17 @@ fn configure(
             .with_memory_pool(Arc::new(FairSpillPool::new(bytes)))
             .build_arc()?;
         // Each partition of a sort sets 10 MB aside by default, which a small limit does not have.
-        options.execution.sort_spill_reservation_bytes = options
-            .execution
-            .sort_spill_reservation_bytes
-            .min(bytes / 8 / options.execution.target_partitions.max(1));
+        let execution = &mut options.execution;
+        let affordable = bytes / 8 / execution.target_partitions.max(1);
+        execution.sort_spill_reservation_bytes =
+            execution.sort_spill_reservation_bytes.min(affordable);
     }
-    let parquet = Arc::new(ParquetFactory(
-        state.table_factories().get("PARQUET").cloned(),
-    ));
     let state = SessionStateBuilder::new_from_existing(state)
         .with_config(config)
         .with_runtime_env(runtime)
-        .with_table_factory("PARQUET".to_owned(), parquet)
         .build();
-    let mut state = crate::compat::patch(state)?;
+    let mut state = compat::patch(state)?;
+    files::add_factories(&mut state);
     datafusion_functions_json::register_all(&mut state)?;
     Ok(state)
-}
-
-/// Makes the default schema look up declared tables, then files by path, then the source's collections.
-fn install_default_schema(
-    context: &SessionContext,
-    source: Option<Source>,
-    zone: &Zone,
-) -> Result<Option<Arc<MongoCatalog>>> {
-    let names = context.state().config_options().catalog.clone();
-    let Some(existing) = context.catalog(&names.default_catalog) else {
-        refuse!(
-            "the context has no default catalog {}",
-            names.default_catalog
-        )
-    };
-    let declared = existing
-        .schema(&names.default_schema)
-        .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
-    let declared: Arc<dyn SchemaProvider> = Arc::new(WithFiles {
-        declared,
-        state: context.state_weak_ref(),
-    });
-    let Some(origin) = source else {
-        return Ok(existing
-            .register_schema(&names.default_schema, declared)
-            .map(|_| None)?);
-    };
-
-    let database = origin.default_database();
-    let catalog = Arc::new(MongoCatalog::of(origin, zone.clone()));
-    for name in existing
-        .schema_names()
-        .iter()
-        .filter(|name| **name != names.default_schema)
-    {
-        existing
-            .schema(name)
-            .map(|schema| catalog.register_schema(name, schema))
-            .transpose()?;
-    }
-    match database {
-        Some(database) => {
-            catalog.register_schema(
-                &database,
-                Arc::new(catalog.database(&database, Some(declared))),
-            )?;
-            context
-                .state_ref()
-                .write()
-                .config_mut()
-                .options_mut()
-                .catalog
-                .default_schema = database;
-        }
-        None => _ = catalog.register_schema(&names.default_schema, declared)?,
-    }
-    context.register_catalog(&names.default_catalog, catalog.clone());
-    Ok(Some(catalog))
 }

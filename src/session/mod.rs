@@ -1,63 +1,58 @@
-//! The ready session: DataFusion, the sources as catalogs, and the statements that DataFusion lacks.
+//! The ready session: DataFusion, the sources as catalogs, and the statements that it lacks.
+//!
+//! An [`Engine`] is what users share, and a [`Session`] is one user's settings and tables. Each run
+//! of a statement has a [`StatementContext`](crate::statement::StatementContext). `execute` makes
+//! one such run, and `rerun` makes further ones while a failure has a cure.
 
 mod builder;
-mod collections;
-mod copy;
-mod files;
-mod insert;
-mod listing;
+mod engine;
+mod execute;
+mod reinfer;
 mod rerun;
-mod run;
-mod script;
-mod settings;
-mod star;
-mod views;
-mod warehouse;
 
+use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use tokio::sync::RwLock;
 
 pub use self::builder::SessionBuilder;
-pub use self::script::Statement;
-pub(crate) use self::warehouse::{Declared, folder_under};
-use crate::error::{Error, Result, refuse};
-pub use crate::files::write::parse_size;
+pub use self::engine::Engine;
+use crate::error::{Result, refuse};
 use crate::raw::Value;
-use crate::source::{Source, SourceRegistry, source_variable};
-use crate::statement::{Progress, Report};
+use crate::source::{Source, source_variable};
+use crate::sql::{self, Planner, Statement};
+use crate::statement::{Progress, Report, WriteTracker, session_zone};
 use crate::syntax::Params;
-use crate::table::{MongoCatalog, MongoTable, TableBuilder, one_document, session_zone};
+use crate::table::{MongoTable, TableBuilder, one_document};
 
-/// Rows are held back up to this size, so that a statement can still be run again if an early one does not fit.
+/// A query's rows are held back up to this size, so that it can still be run again if an early one
+/// does not fit its inferred type.
 const HELD_BACK_BYTES: usize = 16 << 20;
 
-/// Runs everything that the `dfmongo` command does.
+/// One user's settings, tables and views. It runs everything that the `dfmongo` command does.
 ///
 /// ```
 /// # use datafusion_mongodb::Session;
 /// # #[tokio::main] async fn main() -> datafusion_mongodb::Result<()> {
-/// let session = Session::builder().source("examples/data/shop").param("city", "Lyon").build().await?;
+/// let builder = Session::builder().source("examples/data/shop").param("city", "Lyon");
+/// let session = builder.build().await?;
 /// let outcome = session.sql("SELECT amount FROM orders WHERE address.city = ${city}").await?;
 /// assert_eq!(outcome.report.rows_returned, 2);
 /// # Ok(()) }
 /// ```
 pub struct Session {
-    pub(crate) context: SessionContext,
-    pub(crate) sources: Arc<SourceRegistry>,
-    main: Option<Source>,
-    catalogs: Vec<Arc<MongoCatalog>>,
-    params: Arc<Params>,
-    /// The main source as a LOCATION that holds no secret.
-    location: Option<String>,
-    /// Each write holds this until it has committed or cleaned up, even if its caller has gone.
-    writes: Arc<RwLock<()>>,
+    engine: Engine,
+    /// No other session has the engine, so closing this one closes it.
+    owns_engine: bool,
+    context: SessionContext,
+    /// The writes of this session.
+    writes: WriteTracker,
 }
 
 /// The result of [`Session::sql`]: that of its last statement.
@@ -78,6 +73,15 @@ impl Session {
         SessionBuilder::default()
     }
 
+    fn new(engine: Engine, context: SessionContext, owns_engine: bool) -> Self {
+        Self {
+            engine,
+            owns_engine,
+            context,
+            writes: WriteTracker::default(),
+        }
+    }
+
     /// The DataFusion context, for tables and functions of your own.
     pub fn context(&self) -> &SessionContext {
         &self.context
@@ -85,76 +89,20 @@ impl Session {
 
     /// Splits a script into statements and binds its parameters. Nothing is run.
     pub fn parse(&self, script: &str) -> Result<Vec<Statement>> {
-        script::parse(script, &self.params)
+        sql::parse(script, &self.engine.0.params)
     }
 
-    /// The same with further parameters, given as a document in Extended JSON. They keep their types: text stays
-    /// text whatever it looks like.
+    /// The same with further parameters, given as a document in Extended JSON.
+    ///
+    /// They keep their types: text stays text, whatever it looks like.
     pub fn parse_with(&self, script: &str, params: &str) -> Result<Vec<Statement>> {
-        let (mut all, given) = (
-            (*self.params).clone(),
-            one_document(params, None)?.to_vec()?,
-        );
-        let mut elements = Value::document(&given).elements()?;
-        while let Some((name, value)) = elements.next()? {
+        let given = one_document(params, None)?.to_vec()?;
+        let mut given = Value::document(&given).elements()?;
+        let mut all = self.params().clone();
+        while let Some((name, value)) = given.next()? {
             all.set_typed(&String::from_utf8_lossy(name.bytes), value)?;
         }
-        script::parse(script, &Arc::new(all))
-    }
-
-    /// Starts a table over a collection of the main source, in its default database unless one is given.
-    pub fn collection(&self, database: Option<&str>, name: &str) -> Result<TableBuilder> {
-        let Some(origin) = self.main.clone() else {
-            refuse!("the session has no source")
-        };
-        let zone = session_zone(self.context.state().config_options())?;
-        Ok(TableBuilder::at(origin, database, Some(name))?
-            .runtime(self.context.runtime_env())
-            .timezone(&*zone.name))
-    }
-
-    /// The same as [`execute`](Self::execute), but no row is given before all are there. So a late value that does
-    /// not fit an inferred type still leads to a second run.
-    pub async fn execute_whole(
-        &self,
-        statement: &Statement,
-        progress: &Progress,
-    ) -> Result<Option<SendableRecordBatchStream>> {
-        self.execute_holding_back(statement, progress, usize::MAX)
-            .await
-    }
-
-    /// The columns of a [query](Statement::is_query), which is planned and not run.
-    pub async fn describe(&self, query: &Statement) -> Result<SchemaRef> {
-        match query.is_query() {
-            true if let Some(rows) = self
-                .execute_holding_back(query, &Progress::default(), 0)
-                .await? =>
-            {
-                Ok(rows.schema())
-            }
-            _ => refuse!("only a query has columns"),
-        }
-    }
-
-    pub(crate) fn params(&self) -> &Params {
-        &self.params
-    }
-
-    /// A LOCATION with no secret in it for the source of this name, or else for the main source.
-    pub(crate) fn location_of(&self, name: &str, or_main: bool) -> Option<String> {
-        let variable = source_variable(name);
-        match self.sources.named(name) {
-            Some(Source::Server(server))
-                if crate::source::server::is_uri(&server.to_string())
-                    && !server.to_string().contains("***") =>
-            {
-                Some(server.to_string())
-            }
-            Some(_) => Some(name.to_owned()),
-            None if std::env::var_os(&variable).is_some() => Some(format!("env:{variable}")),
-            None => self.location.clone().filter(|_| or_main),
-        }
+        sql::parse(script, &Arc::new(all))
     }
 
     /// Runs a script up to its first failing statement, and keeps the last one's rows in memory.
@@ -162,19 +110,17 @@ impl Session {
         let mut outcome = Outcome::default();
         for statement in self.parse(script)? {
             let progress = Progress::default();
-            let rows = self.execute_whole(&statement, &progress).await?;
-            outcome.schema = rows.as_ref().map(|rows| rows.schema());
-            outcome.batches =
-                futures::stream::iter(rows.map(Ok::<_, datafusion::error::DataFusionError>))
-                    .try_flatten()
-                    .try_collect()
-                    .await?;
+            outcome = Outcome::default();
+            if let Some(rows) = self.execute_whole(&statement, &progress).await? {
+                outcome.schema = Some(rows.schema());
+                outcome.batches = rows.try_collect().await?;
+            }
             outcome.report = progress.report();
         }
         Ok(outcome)
     }
 
-    /// Runs one statement. A query gives a stream of its rows; any other statement is complete on return.
+    /// Runs one statement. A query gives a stream of its rows, and any other is complete on return.
     ///
     /// Dropping the future or the stream cancels the statement. `progress` holds its counts.
     pub async fn execute(
@@ -182,129 +128,143 @@ impl Session {
         statement: &Statement,
         progress: &Progress,
     ) -> Result<Option<SendableRecordBatchStream>> {
-        self.execute_holding_back(statement, progress, HELD_BACK_BYTES)
+        self.run_until_cured(statement, progress, HELD_BACK_BYTES)
             .await
     }
 
-    /// A `CREATE EXTERNAL TABLE` statement that declares a collection as it is inferred, with comments on what was seen.
-    pub async fn schema_ddl(&self, collection: &str) -> Result<String> {
-        let in_other_database = collection
-            .split_once('.')
-            .map(|(database, name)| TableReference::partial(database, name));
-        for name in [TableReference::bare(collection)]
-            .into_iter()
-            .chain(in_other_database)
+    /// The same as [`execute`](Self::execute), but no row is given before all are there.
+    ///
+    /// So even a late value that does not fit an inferred type leads to a second run.
+    pub async fn execute_whole(
+        &self,
+        statement: &Statement,
+        progress: &Progress,
+    ) -> Result<Option<SendableRecordBatchStream>> {
+        self.run_until_cured(statement, progress, usize::MAX).await
+    }
+
+    /// The columns of a [query](Statement::is_query), which is planned and not run.
+    pub async fn describe(&self, query: &Statement) -> Result<SchemaRef> {
+        if query.is_query()
+            && let Some(rows) = self.run_until_cured(query, &Progress::default(), 0).await?
         {
-            if let Some(table) = self
-                .table(&name)
-                .await?
-                .as_deref()
-                .and_then(|table| table.downcast_ref::<MongoTable>())
-            {
-                let stem = if table.source().to_string() == collection {
-                    std::path::Path::new(collection)
-                        .file_prefix()
-                        .and_then(|stem| stem.to_str())
-                } else {
-                    None
-                };
-                return Ok(table.to_ddl(
-                    stem.filter(|_| name.schema().is_none())
-                        .unwrap_or(name.table()),
-                    self.location.as_deref().unwrap_or_default(),
-                ));
-            }
+            return Ok(rows.schema());
         }
-        Err(self.no_such_table(&TableReference::bare(collection)).await)
+        refuse!("only a query has columns")
+    }
+
+    /// Starts a table over a collection of the main source, in its default database unless one is
+    /// given.
+    pub fn collection(&self, database: Option<&str>, name: &str) -> Result<TableBuilder> {
+        let Some(main) = &self.engine.0.main else {
+            refuse!("the session has no source")
+        };
+        let zone = session_zone(self.context.copied_config().options())?;
+        let builder = TableBuilder::at(main.source.clone(), database, Some(name))?;
+        Ok(builder
+            .runtime(self.context.runtime_env())
+            .timezone(&*zone.name))
+    }
+
+    /// A `CREATE EXTERNAL TABLE` statement that declares a collection as it is inferred, with
+    /// comments on what was seen.
+    ///
+    /// `collection` is a name, `database.name`, or the path of a dump.
+    pub async fn schema_ddl(&self, collection: &str) -> Result<String> {
+        let state = self.context.state();
+        let planner = self.planner(&state);
+        let location = self.main_location().unwrap_or_default();
+        let bare_name = TableReference::bare(collection);
+        if let Some(table) = planner.table(&bare_name).await?
+            && let Some(table) = table.downcast_ref::<MongoTable>()
+        {
+            let is_path = table.source().to_string() == collection;
+            let stem = Path::new(collection)
+                .file_prefix()
+                .and_then(|stem| stem.to_str());
+            let name = if is_path {
+                stem.unwrap_or(collection)
+            } else {
+                collection
+            };
+            return Ok(table.to_ddl(name, location));
+        }
+        if let Some((database, name)) = collection.split_once('.')
+            && let Some(table) = planner
+                .table(&TableReference::partial(database, name))
+                .await?
+            && let Some(table) = table.downcast_ref::<MongoTable>()
+        {
+            return Ok(table.to_ddl(name, location));
+        }
+        Err(planner.no_such_table(&bare_name).await)
     }
 
     /// The names of the tables and collections in the default database. None is sampled.
     pub async fn table_names(&self) -> Result<Vec<String>> {
-        self.names_beside(&TableReference::bare("")).await
+        let state = self.context.state();
+        self.planner(&state)
+            .names_beside(&TableReference::bare(""))
+            .await
     }
 
-    /// The columns of a table or collection in the default database, or `None` if there is no such table.
+    /// The columns of a table or collection in the default database, or `None` if there is none.
     pub async fn table_schema(&self, name: &str) -> Result<Option<SchemaRef>> {
-        Ok(self
+        let state = self.context.state();
+        let table = self
+            .planner(&state)
             .table(&TableReference::bare(name))
-            .await?
-            .map(|table| table.schema()))
+            .await?;
+        Ok(table.map(|table| table.schema()))
     }
 
-    /// Waits until every write has ended: a cancelled one removes its staged files, or finishes the commit that it began.
+    /// Waits until each of the session's writes has ended.
+    ///
+    /// A write that was cancelled removes its staged files, or finishes the commit that it began.
     pub async fn settle(&self) {
-        drop(self.writes.write().await);
+        self.writes.settle().await;
     }
 
-    /// Settles, and waits until cancelled scans have closed their cursors. No source can be read afterwards.
+    /// Settles. A session that has an engine of its own [closes](Engine::close) that too.
     pub async fn close(&self) {
         self.settle().await;
-        self.sources.close().await;
-    }
-
-    async fn table(
-        &self,
-        name: &TableReference,
-    ) -> Result<Option<Arc<dyn datafusion::catalog::TableProvider>>> {
-        let state = self.context.state();
-        let Ok(schema) = state.schema_for_ref(name.clone()) else {
-            return Ok(None);
-        };
-        Ok(schema.table(name.table()).await?)
-    }
-
-    async fn names_beside(&self, name: &TableReference) -> Result<Vec<String>> {
-        let Ok(schema) = self.context.state().schema_for_ref(name.clone()) else {
-            refuse!("there is no source or database for {name}; add one with --source NAME=URI")
-        };
-        let mut names = schema.table_names();
-        if let Some(database) = schema.downcast_ref::<crate::table::Database>() {
-            names.extend(database.collection_names().await?);
+        if self.owns_engine {
+            self.engine.close().await;
         }
-        names.sort_unstable();
-        names.dedup();
-        Ok(names)
     }
 
-    async fn no_such_table(&self, name: &TableReference) -> Error {
-        let names = match self.names_beside(name).await {
-            Ok(names) => names,
-            Err(error) => return error,
-        };
-        let advice = match crate::error::suggestion(name.table(), &names) {
-            _ if files::looks_like_a_path(name.table()) => ", and no such file".to_owned(),
-            near if !near.is_empty() => near,
-            _ if self.location.is_none() && name.schema().is_none() => {
-                ". No SOURCE is given, and MONGODB_URI is not set".to_owned()
+    pub(crate) fn params(&self) -> &Params {
+        &self.engine.0.params
+    }
+
+    /// A LOCATION with no secret in it for the source of this name. With `or_main`, the main source
+    /// stands in for one that is not known.
+    pub(crate) fn location_of(&self, name: &str, or_main: bool) -> Option<String> {
+        let variable = source_variable(name);
+        match self.engine.0.sources.named(name) {
+            Some(Source::Server(server)) if let Some(uri) = server.uri_without_secrets() => {
+                Some(uri)
             }
-            _ if name.catalog().is_none()
-                && name.schema().is_some_and(|source| self.context.catalog(source).is_some()) =>
-            {
-                ". A table of a further source is written source.database.collection".to_owned()
-            }
-            _ if names.is_empty()
-                && name.schema().is_none()
-                && self.context.state().config_options().catalog.default_schema == "public" =>
-            {
-                ". The source names no database; add one to it, or write database.collection".to_owned()
-            }
-            _ if names.is_empty() => {
-                ". Its database has no collections; name the right one in the URI, or write database.collection"
-                    .to_owned()
-            }
-            _ => format!(". There are {}", crate::error::excerpt(&names.join(", "), 200)),
-        };
-        Error::new(
-            crate::ErrorKind::NotFound,
-            format!("there is no table or collection {name}{advice}"),
-        )
+            Some(_) => Some(name.to_owned()),
+            None if std::env::var_os(&variable).is_some() => Some(format!("env:{variable}")),
+            None if or_main => self.main_location().map(str::to_owned),
+            None => None,
+        }
+    }
+
+    fn main_location(&self) -> Option<&str> {
+        Some(&self.engine.0.main.as_ref()?.location)
+    }
+
+    fn planner<'a>(&self, state: &'a SessionState) -> Planner<'a> {
+        Planner::new(state, self.engine.0.main.is_some())
     }
 }
 
-impl std::fmt::Debug for Session {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session")
-            .field("source", &self.location)
+            .field("source", &self.main_location())
             .finish_non_exhaustive()
     }
 }

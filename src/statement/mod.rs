@@ -1,13 +1,24 @@
 //! What belongs to one statement while it is planned and run.
 
+mod planner;
 mod report;
+mod settings;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use datafusion::execution::SessionState;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::prelude::SessionConfig;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
+pub(crate) use self::planner::with_statement_contexts;
 pub(crate) use self::report::count;
 pub use self::report::{Progress, Report, Written, WrittenPartition};
+pub(crate) use self::settings::{Settings, session_zone};
 use crate::syntax::Params;
 
 /// What the scans and writes of one run of one statement share.
@@ -22,14 +33,72 @@ pub(crate) struct StatementContext {
     pub params: Option<Arc<Params>>,
     /// An earlier run was cut short, so scans must read in `_id` order, in which they can resume.
     pub must_resume: bool,
+    /// Those who wait for the statement's writes to end: its session, and the engine.
+    pub write_trackers: Vec<WriteTracker>,
+    /// The folders that its scans have listed, so that a write can tell that it reads its target.
+    pub listings: Mutex<Vec<FolderListing>>,
+    /// Rows have reached a sink that cannot take them back.
+    pub irrevocable: AtomicBool,
+}
+
+/// The data files that a scan found in a table's folder.
+#[derive(Clone, Debug)]
+pub(crate) struct FolderListing {
+    pub store: ObjectStoreUrl,
+    pub folder: Path,
+    /// What made a file count as data.
+    pub extension: &'static str,
+    pub files: Vec<ObjectMeta>,
 }
 
 impl StatementContext {
-    /// The context of the statement that is being planned with `config`.
+    /// The context of the statement that is being planned with `config`, if it has one.
+    pub fn find(config: &SessionConfig) -> Option<Arc<Self>> {
+        config.get_extension()
+    }
+
+    /// The same for a plan node that also works alone.
     ///
-    /// A table that is used in a stock DataFusion context is in no statement of ours, and gets a
-    /// context of its own.
+    /// A table may be used in a stock DataFusion context, where nothing of ours sees the whole
+    /// statement. The node then gets a context of its own.
     pub fn of(config: &SessionConfig) -> Arc<Self> {
-        config.get_extension().unwrap_or_default()
+        Self::find(config).unwrap_or_default()
+    }
+
+    /// Makes this the context of everything that is planned with `state`.
+    pub fn attach(self, state: &mut SessionState) -> Arc<Self> {
+        let statement = Arc::new(self);
+        state.config_mut().set_extension(statement.clone());
+        statement
+    }
+
+    /// Must be called before rows go to a sink that cannot take them back.
+    pub fn mark_irrevocable(&self) {
+        self.irrevocable.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether a second run would write nothing twice.
+    pub fn may_run_again(&self) -> bool {
+        !self.irrevocable.load(Ordering::SeqCst)
+    }
+
+    /// Counts a write as running until the result is dropped.
+    pub async fn track_write(&self) -> Vec<OwnedRwLockReadGuard<()>> {
+        let mut guards = Vec::new();
+        for tracker in &self.write_trackers {
+            guards.push(tracker.0.clone().read_owned().await);
+        }
+        guards
+    }
+}
+
+/// Waits for writes, which go on to clean up or to finish their commit after their caller has gone.
+#[derive(Clone, Default)]
+pub(crate) struct WriteTracker(Arc<RwLock<()>>);
+
+impl WriteTracker {
+    /// Returns when every write that has begun has ended.
+    pub async fn settle(&self) {
+        drop(self.0.write().await);
     }
 }

@@ -67,7 +67,7 @@ impl Parser<'_> {
         };
         let bound = params
             .substitute(&unbound, show)
-            .map_err(|error| SyntaxError::new(at, Problem::Unbound(error)))?;
+            .map_err(|error| SyntaxError::new(at, Problem::Other(error)))?;
         let gained_dollar = unbound.starts_with("${") && bound.starts_with('$');
         out.truncate(start);
         out.extend_from_slice(bound.as_bytes());

@@ -10,12 +10,12 @@ use crate::raw::MAX_DEPTH;
 const SIGNS_OF_A_SECRET: [&str; 5] = ["pass", "key", "secret", "token", "://"];
 
 /// The result of one step of the parser. The error is boxed so that success stays small.
-pub(super) type Step<T> = Result<T, Box<SyntaxError>>;
+pub(crate) type Step<T> = Result<T, Box<SyntaxError>>;
 
 /// A problem, and the byte of the text at which it lies.
 #[derive(Debug)]
-pub(super) struct SyntaxError {
-    at: usize,
+pub(crate) struct SyntaxError {
+    pub at: usize,
     problem: Problem,
 }
 
@@ -48,8 +48,8 @@ pub(super) enum Problem {
         function: String,
         arguments: String,
     },
-    /// A parameter has no value. The error carries its own advice.
-    Unbound(Error),
+    /// An error that is already in words, such as that a parameter has no value.
+    Other(Error),
     ParamAsOperator,
     ParamInJavaScript,
     /// A problem whose message could have shown a password.
@@ -71,7 +71,7 @@ pub(super) enum Found {
 
 impl SyntaxError {
     #[cold]
-    pub fn new(at: usize, problem: Problem) -> Box<Self> {
+    pub(super) fn new(at: usize, problem: Problem) -> Box<Self> {
         Box::new(Self { at, problem })
     }
 
@@ -162,7 +162,7 @@ impl fmt::Display for Problem {
                 function,
                 arguments,
             } => write!(f, "{function} cannot take {arguments}"),
-            Self::Unbound(error) => f.write_str(error.message()),
+            Self::Other(error) => f.write_str(error.message()),
             Self::ParamAsOperator => {
                 f.write_str("a parameter cannot be an operator: its value starts with $")
             }
@@ -176,43 +176,28 @@ impl fmt::Display for Problem {
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        if let Problem::Unbound(error) = problem {
+        if let Problem::Other(error) = problem {
             return error;
         }
-        let Some(advice) = problem.advice() else {
-            return Self::invalid(problem);
-        };
-        match &problem {
-            // These messages end in a quoted `.` or `?`. An error takes that for the end of a
-            // sentence, and would print no semicolon before its advice.
-            Problem::UnknownEscape('.' | '?') => Self::invalid(format!("{problem}; {advice}")),
-            Problem::UnknownFunction(word)
-            | Problem::Expected {
-                found: Found::Word(word),
-                ..
-            } if word.ends_with('.') => Self::invalid(format!("{problem}; {advice}")),
-            _ => Self::invalid(problem).advise(advice),
+        match problem.advice() {
+            Some(advice) => Self::invalid(problem).advise(advice),
+            None => Self::invalid(problem),
         }
     }
 }
 
-/// A syntax error in words, for a caller that drives a parser over one piece of a longer text.
-///
-/// Only that caller knows where the piece lies, so it adds the line and column itself.
-#[derive(Debug)]
-pub(crate) struct Fault {
-    /// The byte of the piece at which the problem lies.
-    pub at: usize,
-    /// What is wrong, followed by the advice.
-    pub message: String,
-}
-
-impl From<Box<SyntaxError>> for Box<Fault> {
-    #[cold]
-    fn from(error: Box<SyntaxError>) -> Self {
-        Self::new(Fault {
-            at: error.at,
-            message: Error::from(error.problem).to_string(),
+impl SyntaxError {
+    /// A fault that the caller of a parser has found in a value which starts at the byte `at`.
+    pub(crate) fn in_value(at: usize, error: Error) -> Box<Self> {
+        Box::new(Self {
+            at,
+            problem: Problem::Other(error),
         })
+    }
+
+    /// The problem in words, without its place, for a caller that parses one piece of a longer
+    /// text. Only that caller knows where the piece lies.
+    pub(crate) fn unplaced(self) -> Error {
+        self.problem.into()
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the top-level values of a text that holds many: an array, or one value after another.
 
-use super::{Fault, Parser, Step};
+use super::{Parser, Step};
 use crate::raw::Kind;
 
 /// How far a text of many values has been read.
@@ -21,22 +21,7 @@ pub(crate) enum Framing {
 
 impl Parser<'_> {
     /// Moves to the next top-level value. Returns false at the end of the text.
-    pub fn seek_value(&mut self) -> Result<bool, Box<Fault>> {
-        Ok(self.skip_to_value()?)
-    }
-
-    /// Appends the next value, and returns its kind. A top-level value has a `depth` of 0.
-    pub fn value(&mut self, out: &mut Vec<u8>, depth: usize) -> Result<Kind, Box<Fault>> {
-        Ok(self.read_value(out, depth)?)
-    }
-
-    /// Checks, at the end of the last piece, that the text may end here.
-    pub fn finish(&mut self) -> Result<(), Box<Fault>> {
-        Ok(self.check_closed()?)
-    }
-
-    /// [`Self::seek_value`] with a typed error.
-    pub(super) fn skip_to_value(&mut self) -> Step<bool> {
+    pub fn skip_to_value(&mut self) -> Step<bool> {
         while let Some(byte) = self.peek()? {
             match (byte, self.framing) {
                 (b'[', Framing::Start) => self.framing = Framing::InArray,
@@ -56,8 +41,8 @@ impl Parser<'_> {
         Ok(false)
     }
 
-    /// [`Self::finish`] with a typed error.
-    pub(super) fn check_closed(&self) -> Step<()> {
+    /// Checks, at the end of the last piece, that the text may end here.
+    pub fn check_closed(&self) -> Step<()> {
         if self.framing == Framing::InArray {
             return Err(self.expected("a closing ]"));
         }

@@ -13,8 +13,8 @@ mod position;
 mod scalars;
 
 use self::bind::StringRole;
-pub(crate) use self::fault::Fault;
 use self::fault::Step;
+pub(crate) use self::fault::SyntaxError;
 pub(crate) use self::framing::Framing;
 pub(crate) use self::params::{Params, Piece, escape_regex, is_number, pieces};
 pub(crate) use self::parser::Parser;

@@ -51,7 +51,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Appends the next value and returns its kind. `depth` counts the brackets around it.
-    pub(super) fn read_value(&mut self, out: &mut Vec<u8>, depth: usize) -> Step<Kind> {
+    pub fn read_value(&mut self, out: &mut Vec<u8>, depth: usize) -> Step<Kind> {
         let first = self.peek()?;
         if depth > MAX_DEPTH + WRAPPER_DEPTH {
             return Err(SyntaxError::new(self.at, Problem::TooDeep));

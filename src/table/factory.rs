@@ -12,14 +12,14 @@ use mongodb::Client;
 use object_store::ObjectStoreExt;
 
 use super::options::table_options;
-use super::{MongoTable, TableBuilder, ddl, session_zone};
+use super::{MongoTable, TableBuilder, ddl};
 use crate::error::{Result, refuse};
 use crate::files::Location;
 use crate::raw::time::Zone;
 use crate::schema::{Mapping, map_leaves, timestamp};
 use crate::source::server::Server;
 use crate::source::{Source, SourceRegistry};
-use crate::statement::StatementContext;
+use crate::statement::{StatementContext, session_zone};
 use crate::syntax::Params;
 
 /// The word after `STORED AS`, under which the factory is registered.
@@ -97,60 +97,7 @@ impl TableProviderFactory for MongoTableFactory {
         state: &dyn Session,
         command: &CreateExternalTable,
     ) -> DataFusionResult<Arc<dyn TableProvider>> {
-        #[cfg(feature = "cluster")]
-        if let Some(placeholder) = self.answer_lookup(state) {
-            return Ok(placeholder);
-        }
         Ok(Arc::new(self.table(state, command).await?))
-    }
-}
-
-/// Finds the factory that a context was given.
-///
-/// A context keeps it as a `dyn TableProviderFactory`, which DataFusion gives no way to downcast.
-/// So it is called through its one method, with a state that asks it to hand itself over.
-#[cfg(feature = "cluster")]
-mod lookup {
-    use std::sync::{Arc, OnceLock};
-
-    use arrow::datatypes::Schema;
-    use datafusion::catalog::{Session, TableProvider};
-    use datafusion::common::DFSchema;
-    use datafusion::datasource::empty::EmptyTable;
-    use datafusion::logical_expr::CreateExternalTable;
-    use datafusion::prelude::SessionContext;
-    use futures::FutureExt;
-
-    use super::{FILE_TYPE, MongoTableFactory};
-    use crate::error::{Error, Result};
-
-    /// The extension of a configuration in which the factory leaves a clone of itself.
-    #[derive(Default)]
-    struct FactorySlot(OnceLock<MongoTableFactory>);
-
-    impl MongoTableFactory {
-        /// The factory that makes the `MONGODB` tables of `context`.
-        pub(crate) fn registered_in(context: &SessionContext) -> Result<Self> {
-            let slot = Arc::new(FactorySlot::default());
-            if let Some(factory) = context.table_factory(FILE_TYPE) {
-                let mut state = context.state();
-                state.config_mut().set_extension(slot.clone());
-                let no_columns = Arc::new(DFSchema::empty());
-                let command = CreateExternalTable::builder("t", "", FILE_TYPE, no_columns).build();
-                factory.create(&state, &command).now_or_never();
-            }
-            slot.0.get().cloned().ok_or_else(|| {
-                Error::invalid("the context has no MongoTableFactory")
-                    .advise("add one with datafusion_mongodb::register")
-            })
-        }
-
-        /// Fills the slot, if `state` has one, and gives a table for `create` to return.
-        pub(super) fn answer_lookup(&self, state: &dyn Session) -> Option<Arc<dyn TableProvider>> {
-            let slot = state.config().get_extension::<FactorySlot>()?;
-            slot.0.get_or_init(|| self.clone());
-            Some(Arc::new(EmptyTable::new(Arc::new(Schema::empty()))))
-        }
     }
 }
 

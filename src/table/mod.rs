@@ -6,6 +6,7 @@ pub(crate) mod columns;
 mod ddl;
 mod factory;
 mod index_rule;
+mod inferred;
 mod insert;
 mod object_id_time;
 mod options;
@@ -18,19 +19,23 @@ use datafusion::prelude::SessionContext;
 
 pub(crate) use self::builder::MAX_PARALLELISM;
 pub use self::builder::TableBuilder;
-pub(crate) use self::catalog::Database;
 pub use self::catalog::MongoCatalog;
+pub(crate) use self::catalog::{Database, NameFilter};
 pub(crate) use self::factory::FILE_TYPE;
 pub use self::factory::MongoTableFactory;
-pub(crate) use self::insert::NO_OVERWRITE;
+pub(crate) use self::inferred::DEFAULT_SCHEMA_LIFETIME;
+pub(crate) use self::insert::{CollectionTarget, no_overwrite};
 pub(crate) use self::object_id_time::ObjectIdTime;
-pub(crate) use self::options::{BINDS_OWN_PARAMS, normalise_options, one_document};
+pub(crate) use self::options::{BINDS_OWN_PARAMS, one_document};
 pub use self::provider::MongoTable;
 use crate::error::Result;
-use crate::raw::time::Zone;
+use crate::statement::{Settings, session_zone, with_statement_contexts};
 
-/// Adds to a context of your own what a [`MongoTable`] cannot do by itself: `STORED AS MONGODB`, the function
-/// `object_id_time`, and the optimizer rule that answers `ORDER BY ... LIMIT`, `min` and `max` through an index.
+/// Adds to a context of your own what a table cannot do by itself.
+///
+/// That is `STORED AS MONGODB`, the function `object_id_time`, the settings `dfmongo.*`, the rule
+/// that answers `ORDER BY ... LIMIT`, `min` and `max` through an index, and the guard of an
+/// overwrite that reads its own table. [`install`](crate::install) adds our patches of DataFusion.
 ///
 /// ```
 /// # use datafusion_mongodb::{MongoTableFactory, datafusion::prelude::SessionContext};
@@ -39,21 +44,17 @@ use crate::raw::time::Zone;
 /// # Ok::<(), datafusion_mongodb::Error>(())
 /// ```
 pub fn register(context: &SessionContext, factory: MongoTableFactory) -> Result<()> {
-    let zone = session_zone(context.state().config_options())?;
-    context
-        .state_ref()
-        .write()
+    let mut state = with_statement_contexts(context.state());
+    let zone = session_zone(state.config_options())?;
+    let settings = Settings::of(state.config_options());
+    state.config_mut().options_mut().extensions.insert(settings);
+    // A factory cannot be downcast, so this is how a plan from another process finds the sources.
+    state.config_mut().set_extension(factory.sources.clone());
+    state
         .table_factories_mut()
         .insert(FILE_TYPE.to_owned(), Arc::new(factory));
+    *context.state_ref().write() = state;
     context.register_udf(ObjectIdTime::new(&zone).into());
     context.add_optimizer_rule(Arc::new(index_rule::IndexRule));
     Ok(())
-}
-
-pub(crate) fn session_zone(options: &datafusion::config::ConfigOptions) -> Result<Zone> {
-    options
-        .execution
-        .time_zone
-        .as_deref()
-        .map_or_else(|| Ok(Zone::default()), Zone::new)
 }

@@ -7,7 +7,8 @@ use bson::{Document, RawDocument};
 use mongodb::options::Hint;
 
 use super::TableBuilder;
-use crate::error::{Error, Result, choose, parse_bool, refuse, unknown};
+use crate::error::{Error, Result, choose, parse_bool, refuse};
+use crate::options::normalise_options;
 use crate::raw::Kind;
 use crate::raw::json::describe;
 use crate::schema::{JsonStyle, Mapping, OnError};
@@ -55,26 +56,6 @@ const JSON_CHOICES: [(&str, JsonStyle); 3] = [
 ];
 /// Each word, and whether it infers from every document.
 const INFER_CHOICES: [(&str, bool); 2] = [("sample", false), ("all", true)];
-
-/// The options of a statement, by keys in lower case and without the `format.` that DataFusion
-/// puts before each. It refuses a key that is not `valid`, or is given twice.
-pub(crate) fn normalise_options<'a>(
-    options: impl IntoIterator<Item = (&'a str, String)>,
-    valid: &[&str],
-) -> Result<BTreeMap<String, String>> {
-    let mut normalised = BTreeMap::new();
-    for (key, value) in options {
-        let key = key.to_lowercase();
-        let key = key.strip_prefix("format.").unwrap_or(&key);
-        if !valid.contains(&key) {
-            return Err(unknown("option", key, valid));
-        }
-        if normalised.insert(key.to_owned(), value).is_some() {
-            refuse!("the option {key} is given twice");
-        }
-    }
-    Ok(normalised)
-}
 
 /// The normalised options of a `MONGODB` table.
 pub(super) fn table_options(given: &HashMap<String, String>) -> Result<BTreeMap<String, String>> {
@@ -185,25 +166,6 @@ mod tests {
 
     use super::*;
     use crate::table::MongoTable;
-
-    #[test]
-    fn keys_are_normalised_or_refused() {
-        let normalise = |keys: &[&str]| {
-            let pairs = keys.iter().map(|key| (*key, "v".to_owned()));
-            match normalise_options(pairs, &["mode", "header"]) {
-                Ok(options) => options.into_keys().collect::<Vec<_>>().join(" "),
-                Err(error) => error.message().to_owned(),
-            }
-        };
-        let cases: [(&[&str], &str); 3] = [
-            (&["format.MODE", "Header"], "header mode"),
-            (&["mode", "format.mode"], "the option mode is given twice"),
-            (&["format.node"], "unknown option 'node'"),
-        ];
-        for (keys, expected) in cases {
-            assert_eq!(normalise(keys), expected);
-        }
-    }
 
     #[test]
     fn a_hint_is_keys_or_a_name() {

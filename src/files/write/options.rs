@@ -1,10 +1,13 @@
-//! How files are written.
+//! How files are written: their format, and the options of `COPY` and of file tables.
 
 use datafusion::parquet::basic::{Compression, ZstdLevel};
+use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, choose, refuse};
+use crate::error::{Error, Result, choose, parse_bool, refuse};
 use crate::files::text::{CsvStyle, TextFormat};
+use crate::options::parse_size;
 
+/// The options of both `COPY` and a Parquet table.
 pub(crate) const WRITE_OPTIONS: [&str; 3] = ["compression", "file_size", "row_group_size"];
 /// Further options of `COPY`.
 pub(crate) const COPY_OPTIONS: [&str; 7] = [
@@ -16,38 +19,37 @@ pub(crate) const COPY_OPTIONS: [&str; 7] = [
     "quoting",
     "timestamp_format",
 ];
+const MAX_PREFIX_BYTES: usize = 150;
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+/// The format of the files that a write makes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Format {
     Parquet,
     Text(TextFormat),
 }
 
 impl Format {
+    /// Reads the word after `STORED AS`, or a file's extension.
     pub fn parse(name: &str) -> Result<Self> {
-        let (csv, json) = (
-            |delimiter| {
-                Self::Text(TextFormat::Csv {
-                    delimiter,
-                    header: true,
-                })
-            },
-            Self::Text(TextFormat::JsonLines),
-        );
-        choose(
-            "format",
-            name,
-            &[
-                ("parquet", Self::Parquet),
-                ("csv", csv(b',')),
-                ("tsv", csv(b'\t')),
-                ("json", json),
-                ("jsonl", json),
-                ("ndjson", json),
-            ],
-        )
+        let csv = |delimiter| {
+            Self::Text(TextFormat::Csv {
+                delimiter,
+                header: true,
+            })
+        };
+        let json = Self::Text(TextFormat::JsonLines);
+        let formats = [
+            ("parquet", Self::Parquet),
+            ("csv", csv(b',')),
+            ("tsv", csv(b'\t')),
+            ("json", json),
+            ("jsonl", json),
+            ("ndjson", json),
+        ];
+        choose("format", name, &formats)
     }
 
+    /// The extension of the files in a folder.
     pub fn extension(self) -> &'static str {
         match self {
             Self::Parquet => "parquet",
@@ -57,16 +59,18 @@ impl Format {
     }
 }
 
+/// The format of a write, with its options.
 #[derive(Clone, Debug)]
 pub(crate) struct WriteOptions {
     pub format: Format,
     pub compression: Compression,
+    /// A file is closed after the row group that passes this size.
     pub file_bytes: u64,
     pub row_group_rows: usize,
     pub csv: CsvStyle,
     /// Only the files whose names start with it are this table's.
     pub file_prefix: Option<String>,
-    /// All that has been set, from which another process can make the same options.
+    /// Each key and value that has been set, from which another process can make the same options.
     pub given: Vec<(String, String)>,
 }
 
@@ -85,35 +89,42 @@ impl WriteOptions {
 
     /// Sets one of [`WRITE_OPTIONS`] or [`COPY_OPTIONS`].
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let positive = |number: Option<u64>| {
-            number
-                .filter(|number| *number > 0)
-                .ok_or_else(|| Error::invalid(format!("'{value}' is not a number above zero")))
+        self.apply(key, value)
+            .map_err(|error| error.at(format!("the option {key}")))?;
+        self.given.push((key.to_owned(), value.to_owned()));
+        Ok(())
+    }
+
+    fn apply(&mut self, key: &str, value: &str) -> Result<()> {
+        let above_zero = |number: Option<u64>| match number {
+            Some(number @ 1..) => Ok(number),
+            _ => Err(Error::invalid(format!(
+                "'{value}' is not a number above zero"
+            ))),
         };
         match (key, &mut self.format) {
-            ("compression", Format::Parquet) => self.compression = compression(value)?,
+            ("file_size", _) => self.file_bytes = above_zero(Some(parse_size(value)?))?,
+            ("file_prefix", _) if is_prefix(value) => self.file_prefix = Some(value.to_owned()),
+            ("file_prefix", _) => refuse!(
+                "a file's name takes 1 to {MAX_PREFIX_BYTES} bytes, with no slash, and no _ or . \
+                 at its start"
+            ),
+            ("compression", Format::Parquet) => self.compression = parse_compression(value)?,
             ("row_group_size", Format::Parquet) => {
-                self.row_group_rows = positive(value.trim().parse().ok())? as usize
+                self.row_group_rows = above_zero(value.trim().parse().ok())? as usize;
             }
-            ("file_size", _) => self.file_bytes = positive(Some(parse_size(value)?))?,
             ("header" | "has_header", Format::Text(TextFormat::Csv { header, .. })) => {
-                *header = choose("value", value, &[("true", true), ("false", false)])?
+                *header = parse_bool(value)?;
             }
             ("delimiter", Format::Text(TextFormat::Csv { delimiter, .. })) => {
-                *delimiter = match value.as_bytes() {
-                    b"\\t" => b'\t',
-                    [byte] if !b"\"\r\n".contains(byte) => *byte,
-                    _ => refuse!(
-                        "a delimiter is one ASCII character, and not a quote or a line break"
-                    ),
-                }
+                *delimiter = parse_delimiter(value)?;
             }
             ("null_value", Format::Text(TextFormat::Csv { .. })) => {
                 self.csv.null = value.to_owned()
             }
             ("quoting", Format::Text(TextFormat::Csv { .. })) => {
                 self.csv.minimal_quoting =
-                    choose("value", value, &[("csv", false), ("minimal", true)])?
+                    choose("value", value, &[("csv", false), ("minimal", true)])?;
             }
             ("timestamp_format", Format::Text(TextFormat::Csv { .. })) => {
                 chrono::format::StrftimeItems::new(value)
@@ -121,27 +132,30 @@ impl WriteOptions {
                     .map_err(Error::invalid)?;
                 self.csv.timestamp_format = Some(value.to_owned());
             }
-            ("file_prefix", _) if is_prefix(value) => self.file_prefix = Some(value.to_owned()),
-            ("file_prefix", _) => {
-                refuse!(
-                    "a file's name takes 1 to 150 bytes, with no slash, and no _ or . at its start"
-                )
-            }
             (_, format) => refuse!("it does not apply to {} files", format.extension()),
         }
-        self.given.push((key.to_owned(), value.to_owned()));
         Ok(())
     }
 }
 
+/// Whether `text` can start the name of a file that readers see, in the table's own folder.
 pub(super) fn is_prefix(text: &str) -> bool {
-    (1..=150).contains(&text.len())
+    (1..=MAX_PREFIX_BYTES).contains(&text.len())
         && !text.starts_with(['_', '.'])
         && !text.contains(|c: char| c.is_control() || matches!(c, '/' | '\\'))
 }
 
-fn compression(value: &str) -> Result<Compression> {
-    if value.contains('(') {
+fn parse_delimiter(value: &str) -> Result<u8> {
+    match value.as_bytes() {
+        b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => refuse!("a delimiter is one ASCII character, and not a quote or a line break"),
+    }
+}
+
+fn parse_compression(value: &str) -> Result<Compression> {
+    let has_level = value.contains('(');
+    if has_level {
         return value.trim().to_uppercase().parse().map_err(Error::invalid);
     }
     let codecs = [
@@ -155,21 +169,4 @@ fn compression(value: &str) -> Result<Compression> {
     ];
     choose("compression", value, &codecs)
         .map_err(|error| error.advise("A level goes in brackets, as in zstd(3)"))
-}
-
-/// Reads a size such as `512MB`, `1.5G` or `4096`, as bytes. Units are powers of 1024.
-pub fn parse_size(text: &str) -> Result<u64> {
-    let lower = text.trim().to_lowercase();
-    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
-        ["", "b", "ib"]
-            .iter()
-            .any(|suffix| unit == format!("{prefix}{suffix}"))
-    });
-    match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number >= 0.0 => {
-            Ok((number * 1024_f64.powi(power as i32)) as u64)
-        }
-        _ => refuse!("'{text}' is not a size such as 512MB or 2GB"),
-    }
 }

@@ -5,7 +5,7 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 use super::Framer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{Batch, Kind, MAX_DOCUMENT_BYTES, utf8};
-use crate::syntax::{Fault, Framing, Parser, Position};
+use crate::syntax::{Framing, Parser, Position, SyntaxError};
 
 /// The text of the largest document, with room for Extended JSON's wrappers and for indentation.
 const MAX_TEXT_BYTES: usize = 128 << 20;
@@ -57,7 +57,7 @@ impl JsonFramer {
     }
 
     /// Appends the whole documents of the text to `out`. A part of one more may follow them there.
-    fn parse(&self, end: bool, out: &mut Vec<u8>) -> Result<Parsed, Box<Fault>> {
+    fn parse(&self, end: bool, out: &mut Vec<u8>) -> Result<Parsed, Box<SyntaxError>> {
         let mut parser = Parser::new(&self.text, self.framing);
         let mut parsed = Parsed {
             text_bytes: 0,
@@ -79,16 +79,22 @@ impl JsonFramer {
             }
         }
         if end {
-            parser.finish()?;
+            parser.check_closed()?;
         }
         Ok(parsed)
     }
 
-    /// An error at this place in the text, which it names by its line, column and offset.
     fn error(&self, at: usize, message: &str) -> Error {
+        self.place(at, Error::invalid(message))
+    }
+
+    /// `error` as damage at this place in the text, which it names by its line, column and offset.
+    fn place(&self, at: usize, error: Error) -> Error {
         let position = self.position.after(&self.text[..at]);
         let offset = self.offset + at;
-        Error::new(ErrorKind::Malformed, message).at(format!("{position} (offset {offset})"))
+        error
+            .with_kind(ErrorKind::Malformed)
+            .at(format!("{position} (offset {offset})"))
     }
 }
 
@@ -108,7 +114,7 @@ impl Framer for JsonFramer {
         let mut documents = Vec::with_capacity(self.text.len());
         let parsed = self
             .parse(end, &mut documents)
-            .map_err(|fault| self.error(fault.at, &fault.message))?;
+            .map_err(|fault| self.place(fault.at, fault.unplaced()))?;
         if self.text.len() - parsed.text_bytes > MAX_TEXT_BYTES {
             let message = "the document that starts here is not closed within 128 MiB";
             return Err(self.error(parsed.text_bytes, message));
@@ -123,21 +129,18 @@ impl Framer for JsonFramer {
 }
 
 /// Appends the next document to `out` as BSON, and says whether there was one.
-fn next_document(parser: &mut Parser<'_>, out: &mut Vec<u8>) -> Result<bool, Box<Fault>> {
-    if !parser.seek_value()? {
+fn next_document(parser: &mut Parser<'_>, out: &mut Vec<u8>) -> Result<bool, Box<SyntaxError>> {
+    if !parser.skip_to_value()? {
         return Ok(false);
     }
     let at = parser.at;
     let start = out.len();
-    let message = match parser.value(out, 0)? {
+    let message = match parser.read_value(out, 0)? {
         Kind::EmbeddedDocument if out.len() - start <= MAX_DOCUMENT_BYTES => return Ok(true),
         Kind::EmbeddedDocument => "this document is larger than MongoDB's limit of 16 MiB",
         _ => "expected a document in { }",
     };
-    Err(Box::new(Fault {
-        at,
-        message: message.to_owned(),
-    }))
+    Err(SyntaxError::in_value(at, Error::invalid(message)))
 }
 
 /// The documents that fill whole lines of a window that starts anywhere in a dump.

@@ -67,6 +67,8 @@ pub(crate) struct Server {
     uri: Option<Arc<ConnectionString>>,
     /// What messages call it. It holds no password.
     shown: String,
+    /// `shown` is its URI, with nothing hidden.
+    shown_in_full: bool,
     /// The name by which another process finds it, if there is one that holds no login.
     pub name: Option<String>,
     /// Why it has no address. Every use fails with this.
@@ -93,6 +95,7 @@ impl Server {
             uri: Some(Arc::new(parsed)),
             name: can_be_shared.then(|| shown.clone()),
             shown,
+            shown_in_full: !has_secret,
             fault: None,
         })
     }
@@ -129,9 +132,15 @@ impl Server {
             client: Arc::default(),
             uri: None,
             shown: "the server".to_owned(),
+            shown_in_full: false,
             name: None,
             fault: None,
         }
+    }
+
+    /// Its URI, if it was given by one that holds no password or token.
+    pub fn uri_without_secrets(&self) -> Option<String> {
+        self.shown_in_full.then(|| self.shown.clone())
     }
 
     /// The database that the URI names.

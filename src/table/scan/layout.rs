@@ -146,7 +146,7 @@ impl Layout {
             return error;
         }
         if !self.columns.iter().any(|column| column.inferred) {
-            return error.advise(
+            return error.curable(Curable::DeclaredMisfit).advise(
                 "Give the column a type that takes it, such as STRING, or set the option on_error \
                  to 'null' or 'skip'",
             );

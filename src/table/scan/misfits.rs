@@ -7,7 +7,6 @@ use bson::Document;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
 use tracing::debug;
 
 use super::TableSpec;
@@ -98,15 +97,6 @@ impl Ledger {
         }
     }
 
-    /// A [`new`](Self::new) ledger behind a lock.
-    pub fn open(
-        table: &Arc<TableSpec>,
-        source: &OpenDataset,
-        statement: &StatementContext,
-    ) -> Mutex<Self> {
-        Mutex::new(Self::new(table, source, statement))
-    }
-
     /// Reports what was read, stores its rejects, and fails if there are too many misfits by now.
     pub async fn add(&mut self, documents: u64, bytes: u64, misfits: Misfits) -> Result<()> {
         self.documents_read += documents;
@@ -129,11 +119,6 @@ impl Ledger {
         if let Some(rejects) = &mut self.rejects {
             rejects.write(misfits.rejects).await?;
         }
-        self.judge().await
-    }
-
-    /// Gives the verdict of the last [`add`](Self::add) again.
-    pub async fn close(&mut self) -> Result<()> {
         self.judge().await
     }
 

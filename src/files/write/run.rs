@@ -1,0 +1,287 @@
+//! Takes one write from its first row to its commit.
+
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::commit::{self, Journal};
+use super::files::{Files, Output};
+use super::split::Splitter;
+use super::stage::Stage;
+use super::{FileWrite, Mode, Part, parts};
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::hive::Existing;
+use crate::statement::{StatementContext, Written, WrittenPartition};
+
+/// How many partitions have their old rows counted at once.
+const CONCURRENT_COUNTS: usize = 16;
+
+/// What a write is given to publish.
+pub(crate) struct Input {
+    /// The rows to stage in this process.
+    pub rows: SendableRecordBatchStream,
+    /// What other processes have staged.
+    pub parts: Vec<Part>,
+}
+
+/// What is counted of the rows on their way to the files.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Tally {
+    rows: u64,
+    /// For each data column, whether it has been NULL in every row.
+    all_null: Vec<bool>,
+}
+
+impl Tally {
+    fn add_batch(&mut self, batch: &RecordBatch) {
+        self.rows += batch.num_rows() as u64;
+        for (all_null, array) in self.all_null.iter_mut().zip(batch.columns()) {
+            *all_null &= array.logical_null_count() == array.len();
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.rows += other.rows;
+        for (all_null, there) in self.all_null.iter_mut().zip(&other.all_null) {
+            *all_null &= there;
+        }
+    }
+
+    /// The names of the columns that were NULL in every row, if there were rows.
+    fn null_columns(&self, schema: &Schema) -> Vec<String> {
+        let columns = schema.fields().iter().zip(&self.all_null);
+        columns
+            .filter(|(_, all_null)| **all_null && self.rows > 0)
+            .map(|(field, _)| field.name().clone())
+            .collect()
+    }
+}
+
+/// A write whose files are all staged, and which has passed every check but the commit's own.
+struct Staged {
+    written: Written,
+    outputs: Vec<Output>,
+    /// What the target held before the first row was read.
+    at_start: Existing,
+}
+
+impl FileWrite {
+    /// Carries the write out, and puts what it wrote in the statement's report.
+    ///
+    /// `input` is called with the id of the stage, once the target has been looked at. Dropping the
+    /// future cancels the write. It runs on a task of its own, so that it can still remove its
+    /// staged files then, or finish a commit that it has begun.
+    pub async fn run<F>(
+        self,
+        statement: Arc<StatementContext>,
+        input: impl FnOnce(String) -> F + Send + 'static,
+    ) -> Result<Written>
+    where
+        F: Future<Output = Result<Input>> + Send,
+    {
+        let running = statement.track_write().await;
+        let (_caller, caller_gone) = oneshot::channel::<()>();
+        let task = tokio::spawn(async move {
+            let cancelled = async {
+                caller_gone.await.ok();
+                Error::new(ErrorKind::Interrupted, "cancelled")
+            };
+            let written = self.stage_and_publish(&statement, input, cancelled).await;
+            statement
+                .progress
+                .update(|report| report.written = written.as_ref().ok().cloned());
+            drop(running);
+            written.map_err(|error| self.explain(error))
+        });
+        task.await?
+    }
+
+    async fn stage_and_publish<F: Future<Output = Result<Input>>>(
+        &self,
+        statement: &StatementContext,
+        input: impl FnOnce(String) -> F,
+        cancelled: impl Future<Output = Error>,
+    ) -> Result<Written> {
+        let mut cancelled = pin!(cancelled);
+        let root = if self.single_file {
+            self.target.parent()?
+        } else {
+            self.target.clone()
+        };
+        let swaps_root = !self.single_file
+            && self.partitioned_by.is_empty()
+            && self.options.file_prefix.is_none();
+        let stage = tokio::select! {
+            biased;
+            stage = Stage::begin(root, swaps_root) => stage?,
+            error = &mut cancelled => return Err(error),
+        };
+        let mut files = Files::new(self, &stage.root, &stage.id, 0);
+        let staged = tokio::select! {
+            staged = self.stage(statement, &stage, &mut files, input) => staged,
+            error = &mut cancelled => Err(error),
+        };
+        files.abandon().await;
+        match staged {
+            Ok(staged) => self.publish(statement, stage, staged).await,
+            Err(error) => {
+                stage.discard().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Writes the staged files, and makes every check that could refuse the commit.
+    async fn stage<F: Future<Output = Result<Input>>>(
+        &self,
+        statement: &StatementContext,
+        stage: &Stage,
+        files: &mut Files<'_>,
+        input: impl FnOnce(String) -> F,
+    ) -> Result<Staged> {
+        // What can be refused without the rows is refused before they are read.
+        let fixed_partition = self.fixed_partition()?;
+        let at_start = self.existing(stage).await?;
+        self.check_plan_is_current(statement).await?;
+        let Input { rows, parts } = input(stage.id.clone()).await?;
+        let schema = self.file_schema(&rows.schema())?;
+        if fixed_partition.is_some() || self.mode != Mode::Overwrite {
+            let names = fixed_partition.iter().map(String::as_str).collect();
+            self.check_drift(&at_start, &schema, &names).await?;
+        }
+
+        // A partition that is created or replaced gets a file even if it gets no rows.
+        let mut names: HashSet<_> = parts
+            .iter()
+            .flat_map(|part| &part.outputs)
+            .map(|output| output.name.as_str())
+            .collect();
+        let needs_a_file = (self.mode != Mode::Append || self.single_file) && names.is_empty();
+        let named = if needs_a_file { fixed_partition } else { None };
+        let (mut splitter, mut tally) = self.split(rows, schema.clone(), named, files).await?;
+        for part in &parts {
+            tally.add(&part.tally);
+        }
+
+        // These come before the last row group, with which the upload of one file would complete.
+        names.extend(splitter.names());
+        let existing = self.existing(stage).await?;
+        self.check_drift(&existing, &schema, &names).await?;
+        self.check_nothing_stays(&existing, &names).await?;
+        let old_rows = self.count_old_rows(&existing, &names, tally.rows).await?;
+
+        files.write_from(&mut splitter).await?;
+        if !parts.is_empty() {
+            parts::check_arrived(stage, &parts).await?;
+        }
+        let staged_elsewhere = parts.into_iter().flat_map(|part| part.outputs);
+        let mut outputs = parts::merge(files.finish().await?.into_iter().chain(staged_elsewhere));
+        for output in &mut outputs {
+            output.folder = existing.spelling_of(&output.name)?;
+        }
+        let written = self.summarise(&outputs, &old_rows, tally.null_columns(&schema));
+        Ok(Staged {
+            written,
+            outputs,
+            at_start,
+        })
+    }
+
+    /// Reads all of `rows` into `files`. Each partition's last row group is left in the splitter.
+    ///
+    /// The partition `named` gets a row group even if it gets no rows.
+    pub(super) async fn split(
+        &self,
+        mut rows: SendableRecordBatchStream,
+        schema: SchemaRef,
+        named: Option<String>,
+        files: &mut Files<'_>,
+    ) -> Result<(Splitter<'_>, Tally)> {
+        let mut tally = Tally {
+            rows: 0,
+            all_null: vec![true; schema.fields().len()],
+        };
+        let mut splitter = Splitter::new(self, schema, &rows.schema(), named)?;
+        while let Some(batch) = rows.try_next().await? {
+            tally.add_batch(&batch);
+            splitter.push(&batch)?;
+            files.write_from(&mut splitter).await?;
+        }
+        // The query's memory is freed before the last row groups need theirs.
+        drop(rows);
+        splitter.finish()?;
+        Ok((splitter, tally))
+    }
+
+    /// For each of these partitions, the rows that the write replaces.
+    async fn count_old_rows(
+        &self,
+        existing: &Existing,
+        partitions: &HashSet<&str>,
+        new_rows: u64,
+    ) -> Result<HashMap<String, Option<u64>>> {
+        let mut counts = Vec::new();
+        for partition in partitions {
+            counts.push(async move {
+                let old_rows = self.rows_to_replace(existing, partition, new_rows).await?;
+                Ok::<_, Error>((partition.to_string(), old_rows))
+            });
+        }
+        stream::iter(counts)
+            .buffer_unordered(CONCURRENT_COUNTS)
+            .try_collect()
+            .await
+    }
+
+    fn summarise(
+        &self,
+        outputs: &[Output],
+        old_rows: &HashMap<String, Option<u64>>,
+        null_columns: Vec<String>,
+    ) -> Written {
+        let mut written = Written {
+            location: self.target.to_string(),
+            null_columns,
+            ..Written::default()
+        };
+        for output in outputs {
+            written.rows += output.rows;
+            written.files += output.files.len() as u64;
+            written.bytes += output.bytes;
+            written.partitions.push(WrittenPartition {
+                name: output.folder.clone(),
+                old_rows: old_rows.get(&output.name).copied().flatten(),
+                new_rows: output.rows,
+            });
+        }
+        written
+    }
+
+    async fn publish(
+        &self,
+        statement: &StatementContext,
+        stage: Stage,
+        staged: Staged,
+    ) -> Result<Written> {
+        statement.mark_irrevocable();
+        if self.single_file {
+            let published = stage.publish_file(&self.target, self.mode).await;
+            stage.discard().await;
+            published?;
+        } else {
+            let journal = Journal::new(&stage, self.mode, &self.options, &staged.outputs);
+            let reads_target = self.reads_target || !self.listings_of_target(statement).is_empty();
+            let no_conflict =
+                self.check_no_conflict(&staged.at_start, &staged.outputs, reads_target);
+            commit::commit(stage, journal, no_conflict).await?;
+        }
+        Ok(staged.written)
+    }
+}
