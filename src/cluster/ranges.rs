@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::{self, Packed};
 use crate::decode::Misfits;
 use crate::error::{Result, refuse};
-use crate::pushdown::Target;
+use crate::pushdown::Translator;
 use crate::source::Dataset;
 use crate::source::server::{Collection, IdRange, Share};
 use crate::statement::StatementContext;
@@ -89,7 +89,7 @@ impl MongoTable {
     /// `at_least` this many. What cannot be cut, or is found quicker through an index, is one
     /// range. [`table_in_range`] reads one.
     pub async fn split(&self, filters: &[Expr], at_least: usize) -> Result<Vec<Vec<u8>>> {
-        let opened = self.source().open().await?;
+        let opened = self.dataset().open().await?;
         let collections = opened.collections();
         let Some(first) = collections.first() else {
             return Ok(vec![wire::encode(&ScanRange::WholeDump)?]);
@@ -104,13 +104,13 @@ impl MongoTable {
 
         let mut ranges = Vec::new();
         for collection in collections {
-            for range in id_ranges(&self.table, collection, &filters, at_least_each).await {
+            for range in id_ranges(&self.spec, collection, &filters, at_least_each).await {
                 let uuid = collection.uuid.clone();
                 let share = Share { uuid, range, at };
                 ranges.push(CollectionRange::new(&collection.name, share).into_bytes()?);
             }
         }
-        tracing::debug!(table = %self.source(), ranges = ranges.len(), "split a scan");
+        tracing::debug!(table = %self.dataset(), ranges = ranges.len(), "split a scan");
         Ok(ranges)
     }
 }
@@ -126,10 +126,10 @@ async fn id_ranges(
     if count < 2 {
         return vec![None];
     }
-    let target = Target {
+    let target = Translator {
         collated: collection.collated,
         indexes: &collection.indexes,
-        ..Target::new(&spec.columns, &spec.rules)
+        ..Translator::new(&spec.columns, &spec.rules)
     };
     let query = target.translate(filters).superset();
     if !collection.suits_ranges(&query).await {
@@ -147,12 +147,12 @@ fn range_count(parallelism: Option<usize>, bytes: Option<u64>, at_least: usize) 
 /// The table of the documents in one range of [`MongoTable::split`].
 pub fn table_in_range(table: &MongoTable, range: &[u8]) -> Result<MongoTable> {
     let range: ScanRange = wire::decode(range)?;
-    let mut spec = TableSpec::clone(&table.table);
+    let mut spec = TableSpec::clone(&table.spec);
     if let Dataset::Server {
         collection,
         reading,
         ..
-    } = &mut spec.source
+    } = &mut spec.dataset
     {
         let ScanRange::Collection(range) = range else {
             refuse!("the range is of a dump, and the table is not");
@@ -166,7 +166,7 @@ pub fn table_in_range(table: &MongoTable, range: &[u8]) -> Result<MongoTable> {
         spec.max_errors = None;
     }
     let mut narrowed = table.clone();
-    narrowed.table = Arc::new(spec);
+    narrowed.spec = Arc::new(spec);
     Ok(narrowed)
 }
 
@@ -191,15 +191,15 @@ pub async fn account_for_scan(
         ..Misfits::default()
     };
     // The tasks have written the files, and only their folder is known here.
-    if let Some(folder) = &table.table.rejects
+    if let Some(folder) = &table.spec.rejects
         && misfits.documents > 0
     {
         statement
             .progress
             .update(|report| report.reject_files.push(folder.to_string()));
     }
-    let opened = table.source().open().await?;
-    let mut ledger = Ledger::new(&table.table, &opened, &statement);
+    let opened = table.dataset().open().await?;
+    let mut ledger = Ledger::new(&table.spec, &opened, &statement);
     ledger.add(documents, bytes, misfits).await
 }
 
@@ -207,7 +207,7 @@ pub async fn account_for_scan(
 mod tests {
     use super::*;
     use crate::cluster::table::tests::orders;
-    use crate::source::server::Reading;
+    use crate::source::server::ReadOptions;
 
     #[test]
     fn there_is_a_range_for_each_gibibyte_within_bounds() {
@@ -237,12 +237,12 @@ mod tests {
             }),
         };
         let range = CollectionRange::new("orders_01", share.clone());
-        let whole = orders(Some("crm"), Reading::default());
+        let whole = orders(Some("crm"), ReadOptions::default());
 
         let narrowed = table_in_range(&whole, &range.into_bytes().unwrap()).unwrap();
-        assert_eq!(narrowed.source().to_string(), "shop.orders_01");
-        assert_eq!(narrowed.table.max_errors, None);
-        let Dataset::Server { reading, .. } = narrowed.source() else {
+        assert_eq!(narrowed.dataset().to_string(), "shop.orders_01");
+        assert_eq!(narrowed.spec.max_errors, None);
+        let Dataset::Server { reading, .. } = narrowed.dataset() else {
             panic!("not a collection");
         };
         assert_eq!(format!("{:?}", reading.share), format!("{:?}", Some(share)));

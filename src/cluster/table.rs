@@ -14,7 +14,7 @@ use crate::error::{Error, Result, refuse};
 use crate::files::Location;
 use crate::raw::time::Zone;
 use crate::schema::{Column, JsonStyle, OnError, Origin, Rules, schema_of};
-use crate::source::server::{Reading, Server};
+use crate::source::server::{ReadOptions, Server};
 use crate::source::{Dataset, SourceRegistry};
 use crate::table::MongoTable;
 use crate::table::scan::{MaxErrors, TableSpec};
@@ -23,7 +23,7 @@ use crate::table::scan::{MaxErrors, TableSpec};
 ///
 /// Its server is only named. That fails for a URI with a login that was given under no name.
 pub fn table_to_bytes(table: &MongoTable) -> Result<Vec<u8>> {
-    wire::encode(&TableDescription::of(&table.table)?)
+    wire::encode(&TableDescription::of(&table.spec)?)
 }
 
 /// The table of [`table_to_bytes`], for scanning. No server is contacted.
@@ -67,7 +67,7 @@ impl TableDescription {
     fn of(spec: &TableSpec) -> Result<Self> {
         Ok(Self {
             id: spec.id,
-            dataset: DatasetDescription::of(&spec.source)?,
+            dataset: DatasetDescription::of(&spec.dataset)?,
             columns: spec.columns.iter().map(ColumnDescription::of).collect(),
             on_error: spec.rules.on_error,
             zone: spec.rules.zone.name.to_string(),
@@ -87,7 +87,7 @@ impl TableDescription {
         let rejects = self.rejects.map(|folder| Location::parse(&folder, runtime));
         Ok(TableSpec {
             id: self.id,
-            source: self.dataset.into_dataset(sources, runtime)?,
+            dataset: self.dataset.into_dataset(sources, runtime)?,
             schema: schema_of(&columns),
             columns,
             rules: Rules {
@@ -138,7 +138,7 @@ enum DatasetDescription {
         server: String,
         database: String,
         collection: String,
-        reading: Box<ReadingDescription>,
+        reading: Box<OptionsDescription>,
     },
     /// An absolute path or a URL.
     Dump(String),
@@ -157,7 +157,7 @@ impl DatasetDescription {
                 server: server.name.clone().ok_or_else(|| unnamed_server(server))?,
                 database: database.clone(),
                 collection: collection.clone(),
-                reading: Box::new(ReadingDescription::of(reading)),
+                reading: Box::new(OptionsDescription::of(reading)),
             }),
         }
     }
@@ -193,9 +193,9 @@ fn unnamed_server(server: &Server) -> Error {
     )
 }
 
-/// The options in a [`Reading`] that a user can set.
+/// The options in a [`ReadOptions`] that a user can set.
 #[derive(Serialize, Deserialize)]
-struct ReadingDescription {
+struct OptionsDescription {
     query: Packed<Document>,
     pipeline: Option<Vec<Packed<Document>>>,
     hint: Option<HintDescription>,
@@ -212,8 +212,8 @@ enum HintDescription {
     Name(String),
 }
 
-impl ReadingDescription {
-    fn of(reading: &Reading) -> Self {
+impl OptionsDescription {
+    fn of(reading: &ReadOptions) -> Self {
         let pipeline = reading.pipeline.as_ref();
         let hint = match &reading.hint {
             Some(Hint::Keys(keys)) => Some(HintDescription::Keys(Packed(keys.clone()))),
@@ -231,7 +231,7 @@ impl ReadingDescription {
         }
     }
 
-    fn into_reading(self) -> Reading {
+    fn into_reading(self) -> ReadOptions {
         let pipeline = self
             .pipeline
             .map(|stages| stages.into_iter().map(|stage| stage.0).collect());
@@ -239,7 +239,7 @@ impl ReadingDescription {
             HintDescription::Keys(keys) => Hint::Keys(keys.0),
             HintDescription::Name(name) => Hint::Name(name),
         });
-        Reading {
+        ReadOptions {
             query: self.query.0,
             pipeline,
             hint,
@@ -247,7 +247,7 @@ impl ReadingDescription {
             parallelism: self.parallelism,
             snapshot: self.snapshot,
             skip_absent: self.skip_absent,
-            ..Reading::default()
+            ..ReadOptions::default()
         }
     }
 }
@@ -267,7 +267,7 @@ pub(super) mod tests {
     const URI: &str = "mongodb://ann:s3cret@planner.invalid/shop";
 
     /// A table over `shop.orders`, on a server that other processes know by `name`.
-    pub fn orders(name: Option<&str>, reading: Reading) -> MongoTable {
+    pub fn orders(name: Option<&str>, reading: ReadOptions) -> MongoTable {
         let mut server = Server::from_uri(URI).unwrap();
         server.name = name.map(str::to_owned);
         let field = Arc::new(Field::new("city", DataType::Utf8, true));
@@ -278,7 +278,7 @@ pub(super) mod tests {
         }];
         MongoTable::from_spec(TableSpec {
             id: 7,
-            source: Dataset::Server {
+            dataset: Dataset::Server {
                 server,
                 database: "shop".to_owned(),
                 collection: "orders".to_owned(),
@@ -300,7 +300,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_table_comes_back_on_the_receivers_source_of_the_same_name() {
-        let reading = Reading {
+        let reading = ReadOptions {
             query: doc! { "n": { "$gt": 1_i64 } },
             pipeline: Some(vec![doc! { "$limit": 5 }]),
             hint: Some(Hint::Keys(doc! { "n": -1.0 })),
@@ -308,7 +308,7 @@ pub(super) mod tests {
             parallelism: Some(3),
             snapshot: true,
             skip_absent: true,
-            ..Reading::default()
+            ..ReadOptions::default()
         };
         let sent = orders(Some("crm"), reading.clone());
         let bytes = table_to_bytes(&sent).unwrap();
@@ -316,23 +316,23 @@ pub(super) mod tests {
 
         let factory = MongoTableFactory::new();
         let local = Server::from_uri("mongodb://executor.invalid/").unwrap();
-        factory.sources.name("crm", Source::Server(local));
+        factory.sources.register("crm", Source::Server(local));
         let context = SessionContext::new();
         register(&context, factory).unwrap();
-        let copy = table_from_bytes(&bytes, &context).unwrap().table;
+        let copy = table_from_bytes(&bytes, &context).unwrap().spec;
 
         assert_eq!(copy.id, 7);
-        assert_eq!(copy.columns, sent.table.columns);
-        assert_eq!(copy.schema, sent.table.schema);
+        assert_eq!(copy.columns, sent.spec.columns);
+        assert_eq!(copy.schema, sent.spec.schema);
         assert_eq!(copy.max_errors, Some(MaxErrors::Percent(0.5)));
         assert_eq!(copy.rules.on_error, OnError::Skip);
         assert_eq!(&*copy.rules.zone.name, "Asia/Tokyo");
-        assert_eq!(copy.source.to_string(), "shop.orders");
+        assert_eq!(copy.dataset.to_string(), "shop.orders");
         let Dataset::Server {
             server,
             reading: received,
             ..
-        } = &copy.source
+        } = &copy.dataset
         else {
             panic!("not a collection");
         };
@@ -342,7 +342,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_server_with_a_login_and_no_name_is_refused() {
-        let error = table_to_bytes(&orders(None, Reading::default())).unwrap_err();
+        let error = table_to_bytes(&orders(None, ReadOptions::default())).unwrap_err();
         assert!(error.message().ends_with("never travels in a plan"));
         assert!(!error.to_string().contains("--source"));
         #[cfg(feature = "cli")]
@@ -351,7 +351,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_context_without_the_factory_is_refused() {
-        let bytes = table_to_bytes(&orders(Some("crm"), Reading::default())).unwrap();
+        let bytes = table_to_bytes(&orders(Some("crm"), ReadOptions::default())).unwrap();
         let error = table_from_bytes(&bytes, &SessionContext::new()).unwrap_err();
         assert_eq!(error.message(), "the context has no MongoTableFactory");
     }

@@ -11,13 +11,13 @@ use super::operand::{Operand, column_of};
 use super::query::{all_of, any_of};
 use super::selection::{Branch, Selection};
 use super::text::TextColumn;
-use super::{Target, like, numbers, text, times};
+use super::{Translator, like, numbers, text, times};
 use crate::raw::Kind;
 use crate::schema::{Column, Kinds, OnError, Origin, Path, takes};
 
 const BOOLEANS: Kinds = Kinds::of(&[Kind::Boolean]);
 
-impl Target<'_> {
+impl Translator<'_> {
     /// The rows whose `operand` meets `condition`.
     pub(super) fn meeting(
         &self,

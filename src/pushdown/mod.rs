@@ -54,7 +54,7 @@ const MAX_SURE_BYTES: usize = 1 << 20;
 
 /// What a translation must know of the table and its collection.
 #[derive(Clone, Copy)]
-pub(crate) struct Target<'a> {
+pub(crate) struct Translator<'a> {
     pub columns: &'a [Column],
     pub rules: &'a Rules,
     /// Whether the collection compares strings by a collation. SQL compares their bytes.
@@ -65,7 +65,7 @@ pub(crate) struct Target<'a> {
     pub time_field: Option<&'a str>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> Translator<'a> {
     /// A plain collection with no collation and no known index.
     pub fn new(columns: &'a [Column], rules: &'a Rules) -> Self {
         Self {
@@ -92,7 +92,7 @@ impl<'a> Target<'a> {
 /// The conjunction of some predicates, as far as the server can judge it.
 pub(crate) struct Translation<'a> {
     filter: Filter,
-    target: Target<'a>,
+    target: Translator<'a>,
 }
 
 impl Translation<'_> {

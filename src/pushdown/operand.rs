@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::ScalarFunction;
 
-use super::Target;
+use super::Translator;
 use super::time_view::TimeView;
 use crate::raw::time::{Period, Zone};
 use crate::schema::Column;
@@ -50,7 +50,7 @@ pub(super) fn text_literal(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
-impl Target<'_> {
+impl Translator<'_> {
     /// The operand that `expr` is, if a condition on it can be traced back to its column.
     pub(super) fn operand(&self, expr: &Expr) -> Option<Operand> {
         if let Some(column) = column_of(expr, self.columns) {

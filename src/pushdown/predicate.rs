@@ -11,7 +11,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{Between, BinaryExpr, Expr, Like, Operator};
 
-use super::Target;
+use super::Translator;
 use super::condition::Condition;
 use super::filter::Filter;
 use super::like::literal_runs;
@@ -22,7 +22,7 @@ const MAX_LIST_BYTES: usize = 4 << 20;
 /// Predicates nested deeper are left to the scan. The server refuses a query past 100 levels.
 const MAX_DEPTH: usize = 20;
 
-impl Target<'_> {
+impl Translator<'_> {
     /// A superset of the rows for which `predicate`, which lies `depth` levels down, is `truth`.
     pub(super) fn rows_where(&self, predicate: &Expr, truth: bool, depth: usize) -> Filter {
         if depth > MAX_DEPTH {

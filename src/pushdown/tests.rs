@@ -34,7 +34,7 @@ fn columns() -> Vec<Column> {
 
 /// Translates `predicate` for a plain collection, and asks the translation one question.
 fn ask<T>(predicate: &Expr, question: impl Fn(&Translation<'_>) -> T) -> T {
-    question(&Target::new(&columns(), &Rules::default()).translate([predicate]))
+    question(&Translator::new(&columns(), &Rules::default()).translate([predicate]))
 }
 
 fn assert_usual<const N: usize>(cases: [(Expr, Document); N]) {
@@ -212,14 +212,14 @@ fn sure_documents_hold_the_exact_type_under_no_array() {
 fn nulled_misfits_and_collations_are_left_to_the_scan() {
     let columns = columns();
     let mut rules = Rules::default();
-    let mut target = Target::new(&columns, &rules);
+    let mut target = Translator::new(&columns, &rules);
     target.collated = true;
     assert_eq!(target.translate([&col("s").eq(lit("x"))]).sure(), None);
     let unequal = target.translate([&col("s").not_eq(lit("x"))]);
     assert_eq!(unequal.usual(), doc! { "s": { "$ne": null } });
 
     rules.on_error = OnError::Null;
-    let target = Target::new(&columns, &rules);
+    let target = Translator::new(&columns, &rules);
     assert!(!target.translate([&col("n").is_null()]).narrows());
     assert_eq!(target.translate([&col("n").eq(lit(1))]).sure(), None);
 }
@@ -229,7 +229,7 @@ fn conditions_on_a_compound_index_share_each_branch() {
     let columns = columns();
     let rules = Rules::default();
     let indexes = [vec!["s".to_owned(), "n".to_owned()]];
-    let mut target = Target::new(&columns, &rules);
+    let mut target = Translator::new(&columns, &rules);
     target.indexes = &indexes;
     let predicates = [col("s").eq(lit("x")), col("n").eq(lit(1))];
     let others = other_than(Kinds::NUMBERS).names();

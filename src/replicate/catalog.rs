@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::scope::is_user_database;
 use crate::error::{Curable, Error, ErrorKind, Result};
 use crate::source::is_system_collection;
-use crate::source::server::{Collection, Reading, Server, whole_number};
+use crate::source::server::{Collection, ReadOptions, Server, whole_number};
 
 /// The `type` that `listCollections` gives.
 ///
@@ -89,12 +89,12 @@ impl CollectionInfo {
 
     /// Opens it for reads that fail if its name has come to mean another collection.
     pub async fn open(&self, server: &Server) -> Result<Collection> {
-        let mut reading = Reading::default();
+        let mut reading = ReadOptions::default();
         if self.kind == CollectionType::Collection {
             reading.pinned_to = self.uuid.clone();
         }
         let opened = server
-            .describe(&self.database, &self.name, &Arc::new(reading))
+            .open_collection(&self.database, &self.name, &Arc::new(reading))
             .await?;
         opened.ok_or_else(|| {
             let message = format!("{self} has been dropped or renamed");

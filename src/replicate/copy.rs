@@ -120,7 +120,7 @@ impl Run<'_> {
         let database = self.replication.scope.target_of(&route.original.database);
         let target = &self.replication.target;
         let copy = target
-            .describe(database, &route.original.name, &Arc::default())
+            .open_collection(database, &route.original.name, &Arc::default())
             .await?;
         let copied = copy.and_then(|copy| copy.documents).unwrap_or(0);
         Ok(route.from.documents.unwrap_or(0).saturating_sub(copied))

@@ -188,7 +188,10 @@ impl SessionBuilder {
         let lifetime = self.schema_lifetime.unwrap_or(DEFAULT_SCHEMA_LIFETIME);
         let mut main = None;
         if let Some(given) = &self.source {
-            let source = given.resolve(&sources, &runtime).await?.called(MAIN_SOURCE);
+            let source = given
+                .resolve(&sources, &runtime)
+                .await?
+                .with_name(MAIN_SOURCE);
             let catalog = MongoCatalog::of(source.clone(), zone.clone(), lifetime);
             main = Some(MainSource {
                 source,
@@ -208,10 +211,10 @@ impl SessionBuilder {
             }
             let source = given.resolve(&sources, &runtime).await;
             let source = source.map_err(|error| error.at(format!("the source {name}")))?;
-            sources.name(name, source.clone());
+            sources.register(name, source.clone());
             named.push((
                 name.clone(),
-                MongoCatalog::of(source.called(name), zone.clone(), lifetime),
+                MongoCatalog::of(source.with_name(name), zone.clone(), lifetime),
             ));
         }
         Ok(Engine(Arc::new(Shared {

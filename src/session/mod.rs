@@ -178,7 +178,7 @@ impl Session {
         if let Some(table) = planner.table(&bare_name).await?
             && let Some(table) = table.downcast_ref::<MongoTable>()
         {
-            let is_path = table.source().to_string() == collection;
+            let is_path = table.dataset().to_string() == collection;
             let stem = Path::new(collection)
                 .file_prefix()
                 .and_then(|stem| stem.to_str());

@@ -101,7 +101,7 @@ async fn inferred_from_all(
 ) -> Result<MongoTable> {
     let progress = &StatementContext::of(state.config()).progress;
     let limit = Settings::of(state.config_options()).reinfer_limit;
-    let source = table.source();
+    let source = table.dataset();
     let notice = format!(
         "the sample of {source} did not foresee this: {}; inferring from every document",
         error.message()

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use tracing::debug;
 
 use super::dump::Dump;
-use super::server::{Collection, Find, Reading, Server};
+use super::server::{Collection, Find, ReadOptions, Server};
 use crate::compute::prefetch;
 use crate::error::Result;
 use crate::files::Location;
@@ -28,7 +28,7 @@ pub(crate) enum Dataset {
         database: String,
         /// The name of one collection, or a range of names such as `t_[00-15]`.
         collection: String,
-        reading: Arc<Reading>,
+        reading: Arc<ReadOptions>,
     },
     Dump(Location),
 }
@@ -51,7 +51,9 @@ impl Dataset {
                 collection,
                 reading,
             } => {
-                let collections = server.collections(database, collection, reading).await?;
+                let collections = server
+                    .open_collections(database, collection, reading)
+                    .await?;
                 Ok(OpenDataset::Collections(collections))
             }
             Self::Dump(location) => {

@@ -32,7 +32,7 @@ pub(crate) fn source_variable(name: &str) -> String {
 
 impl Source {
     /// Gives a server the name by which other processes find it. A dump needs none.
-    pub fn called(mut self, name: &str) -> Self {
+    pub fn with_name(mut self, name: &str) -> Self {
         if let Self::Server(server) = &mut self {
             server.name = Some(name.to_owned());
         }
@@ -60,8 +60,8 @@ pub(crate) struct SourceRegistry {
 
 impl SourceRegistry {
     /// Registers `source` under `name`, in place of any other of that name.
-    pub fn name(&self, name: &str, source: Source) {
-        self.insert(name, source.called(name));
+    pub fn register(&self, name: &str, source: Source) {
+        self.insert(name, source.with_name(name));
     }
 
     /// The source that is registered under `name`.
@@ -103,7 +103,7 @@ impl SourceRegistry {
         }
         if let Some(source) = self.named(&text) {
             if given.starts_with("env:") {
-                return Ok(source.called(given));
+                return Ok(source.with_name(given));
             }
             return Ok(source);
         }

@@ -13,7 +13,7 @@ use crate::error::{Result, refuse};
 use crate::files::Location;
 use crate::raw::time::Zone;
 use crate::schema::{JsonStyle, Mapping, OnError, Rules};
-use crate::source::server::{Reading, Server};
+use crate::source::server::{ReadOptions, Server};
 use crate::source::{Dataset, Source};
 use crate::statement::Progress;
 
@@ -49,7 +49,7 @@ pub struct TableBuilder {
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) mapping: Option<Mapping>,
     /// The options that are passed on to a server.
-    reading: Reading,
+    reading: ReadOptions,
     pub(crate) on_error: OnError,
     pub(crate) max_errors: Option<MaxErrors>,
     pub(crate) rejects: Option<String>,
@@ -72,7 +72,7 @@ impl TableBuilder {
             address,
             schema: None,
             mapping: None,
-            reading: Reading::default(),
+            reading: ReadOptions::default(),
             on_error: OnError::default(),
             max_errors: None,
             rejects: None,
@@ -307,7 +307,7 @@ impl TableBuilder {
     }
 }
 
-fn check_counts(reading: &Reading) -> Result<()> {
+fn check_counts(reading: &ReadOptions) -> Result<()> {
     let batch_size_fits = reading
         .batch_size
         .is_none_or(|size| (1..=MAX_BATCH_SIZE).contains(&size));
@@ -323,7 +323,7 @@ fn check_counts(reading: &Reading) -> Result<()> {
     Ok(())
 }
 
-fn check_pipeline(reading: &Reading) -> Result<()> {
+fn check_pipeline(reading: &ReadOptions) -> Result<()> {
     let Some(stages) = &reading.pipeline else {
         return Ok(());
     };
@@ -344,7 +344,7 @@ fn check_pipeline(reading: &Reading) -> Result<()> {
     Ok(())
 }
 
-fn check_size(reading: &Reading) -> Result<()> {
+fn check_size(reading: &ReadOptions) -> Result<()> {
     let documents = reading.pipeline.iter().flatten().chain([&reading.query]);
     let array: Vec<_> = documents.map(Bson::from).collect();
     if doc! { "": array }.to_vec()?.len() > MAX_QUERY_BYTES {

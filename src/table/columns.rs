@@ -118,7 +118,7 @@ impl TableBuilder {
             "settled a table's columns"
         );
         let spec = TableSpec {
-            source: dataset,
+            dataset,
             schema: schema_of(&columns),
             columns,
             rules,

@@ -34,7 +34,7 @@ impl MongoTable {
     /// `location` is how the statement names the server. A dump is named by its own path.
     pub(crate) fn to_ddl(&self, name: &str, location: &str) -> String {
         let table = format!("{} (\n{})", quote_name(name), self.commented_columns());
-        let location = match self.source() {
+        let location = match self.dataset() {
             Dataset::Dump(file) => file.to_string(),
             Dataset::Server { .. } => location.to_owned(),
         };
@@ -47,13 +47,13 @@ impl MongoTable {
         } else {
             "all"
         };
-        let documents = self.table.profile.present;
+        let documents = self.spec.profile.present;
         format!("-- Inferred from {basis} {documents} documents.\n{statement};\n")
     }
 
     /// A line for each column, and under it a comment line for each of its members.
     fn commented_columns(&self) -> String {
-        let profile = &self.table.profile;
+        let profile = &self.spec.profile;
         let mut lines = String::new();
         for (position, column) in self.columns().iter().enumerate() {
             let name = column.field.name();
@@ -81,14 +81,14 @@ impl MongoTable {
             database,
             collection,
             ..
-        } = self.source()
+        } = self.dataset()
         {
             options.insert("collection".to_owned(), collection.clone());
             if server.default_database().as_ref() != Some(database) {
                 options.insert("database".to_owned(), database.clone());
             }
         }
-        let zone = &*self.table.rules.zone.name;
+        let zone = &*self.spec.rules.zone.name;
         if zone != "UTC" {
             options.insert("timezone".to_owned(), zone.to_owned());
         }

@@ -44,7 +44,7 @@ impl MongoTableFactory {
     #[must_use]
     pub fn with_client(self, name: &str, client: Client) -> Self {
         let source = Source::Server(Server::from_client(client));
-        self.sources.name(name, source);
+        self.sources.register(name, source);
         self
     }
 

@@ -128,7 +128,7 @@ fn scan_with_ends(scan: &TableScan, mut ends: Vec<End<()>>) -> Option<TableScan>
     let provider = source_as_provider(&scan.source).ok()?;
     let table = provider.downcast_ref::<MongoTable>()?;
     // A table that has ends got them in an earlier pass of the optimizer.
-    if ends.is_empty() || !table.table.pushdown || !table.ends.is_empty() || scan.fetch.is_some() {
+    if ends.is_empty() || !table.spec.pushdown || !table.ends.is_empty() || scan.fetch.is_some() {
         return None;
     }
     for end in &mut ends {

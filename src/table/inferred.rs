@@ -62,7 +62,7 @@ impl InferredTables {
         };
         // A statement that outlasts the lifetime finds by this id which table its misfit was in.
         if let Some(expired) = kept {
-            Arc::make_mut(&mut table.table).id = expired.table.id();
+            Arc::make_mut(&mut table.spec).id = expired.table.id();
         }
 
         let sampled = Kept {

@@ -21,7 +21,7 @@ use super::builder::DatasetAddress;
 use super::columns::Evidence;
 use super::scan::{End, Scan, ScanExec, TableSpec};
 use crate::error::Result;
-use crate::pushdown::Target;
+use crate::pushdown::Translator;
 use crate::schema::{BSON_TYPE_KEY, Column};
 use crate::source::Dataset;
 use crate::source::server::Server;
@@ -50,7 +50,7 @@ const CHEAP_TO_REREAD_BYTES: u64 = 16 << 20;
 /// ```
 #[derive(Clone)]
 pub struct MongoTable {
-    pub(crate) table: Arc<TableSpec>,
+    pub(crate) spec: Arc<TableSpec>,
     /// What the columns were settled from. Both are kept so that the table can be inferred again.
     builder: Arc<TableBuilder>,
     evidence: Arc<Evidence>,
@@ -81,7 +81,7 @@ impl MongoTable {
 
     pub(super) fn new(spec: TableSpec, builder: TableBuilder, evidence: Evidence) -> Self {
         Self {
-            table: Arc::new(spec),
+            spec: Arc::new(spec),
             builder: Arc::new(builder),
             evidence: Arc::new(evidence),
             ends: Vec::new(),
@@ -109,15 +109,15 @@ impl MongoTable {
 
     /// The number by which an error says which table a value did not fit.
     pub(crate) fn id(&self) -> u64 {
-        self.table.id
+        self.spec.id
     }
 
-    pub(crate) fn source(&self) -> &Dataset {
-        &self.table.source
+    pub(crate) fn dataset(&self) -> &Dataset {
+        &self.spec.dataset
     }
 
     pub(crate) fn columns(&self) -> &[Column] {
-        &self.table.columns
+        &self.spec.columns
     }
 
     /// Whether the type of any column was inferred.
@@ -132,7 +132,7 @@ impl MongoTable {
 
     /// Whether the sample saw some column only as null, so that it is text for want of a type.
     pub(crate) fn has_untyped_columns(&self) -> bool {
-        self.table.schema.flattened_fields().iter().any(|field| {
+        self.spec.schema.flattened_fields().iter().any(|field| {
             let seen = field.metadata().get(BSON_TYPE_KEY);
             seen.is_some_and(|seen| seen == "null")
         })
@@ -157,34 +157,34 @@ impl MongoTable {
         if let Some(name) = missing {
             evidence.wanted.push(name.to_owned());
         }
-        let opened = self.source().open().await?;
+        let opened = self.dataset().open().await?;
         let is_cheap = opened
             .bytes()
             .is_some_and(|bytes| bytes <= CHEAP_TO_REREAD_BYTES);
         // Evidence of every document already has a field that was too rare to get a column.
         if missing.is_none() || !evidence.whole || is_cheap {
             let census = opened.census(most_bytes, progress).await;
-            let Some(profile) = census.map_err(|error| error.at(self.source()))? else {
+            let Some(profile) = census.map_err(|error| error.at(self.dataset()))? else {
                 return Ok(None);
             };
             evidence.profile = Arc::new(profile);
             evidence.whole = true;
         }
         let builder = self.builder_used().clone();
-        builder.finish(self.source().clone(), evidence).map(Some)
+        builder.finish(self.dataset().clone(), evidence).map(Some)
     }
 }
 
 impl fmt::Debug for MongoTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "MongoTable({})", self.source())
+        write!(f, "MongoTable({})", self.dataset())
     }
 }
 
 #[async_trait]
 impl TableProvider for MongoTable {
     fn schema(&self) -> SchemaRef {
-        self.table.schema.clone()
+        self.spec.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -209,8 +209,8 @@ impl TableProvider for MongoTable {
         &self,
         filters: &[&Expr],
     ) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
-        let pushes = self.table.pushdown && matches!(self.source(), Dataset::Server { .. });
-        let target = Target::new(&self.table.columns, &self.table.rules);
+        let pushes = self.spec.pushdown && matches!(self.dataset(), Dataset::Server { .. });
+        let target = Translator::new(&self.spec.columns, &self.spec.rules);
         let support = |filter: &Expr| {
             if pushes && !filter.is_volatile() && target.translate([filter]).narrows() {
                 TableProviderFilterPushDown::Exact
@@ -248,13 +248,13 @@ impl TableProvider for MongoTable {
         }
         let columns = match projection {
             Some(columns) => columns.clone(),
-            None => (0..self.table.columns.len()).collect(),
+            None => (0..self.spec.columns.len()).collect(),
         };
         ScanExec::plan(Scan {
             statement: StatementContext::of(state.config()),
-            table: self.table.clone(),
-            source: self.source().open().await?,
-            projection: ProjectionExprs::from_indices(&columns, &self.table.schema),
+            table: self.spec.clone(),
+            dataset: self.dataset().open().await?,
+            projection: ProjectionExprs::from_indices(&columns, &self.spec.schema),
             filters,
             recheck: conjunction_opt(checks),
             limit,

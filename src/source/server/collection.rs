@@ -16,7 +16,7 @@ use crate::error::{Curable, Error, ErrorKind, Result, refuse};
 
 /// The options of a table that apply to every read of its collections.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Reading {
+pub(crate) struct ReadOptions {
     /// The table holds only the documents that match this.
     pub query: Document,
     /// The table holds the output of these stages.
@@ -50,7 +50,7 @@ pub(crate) struct Share {
 pub(crate) struct Collection {
     pub(super) database: Database,
     pub name: String,
-    pub reading: Arc<Reading>,
+    pub reading: Arc<ReadOptions>,
     /// False for a view, a time series and the output of a pipeline.
     pub has_id_index: bool,
     /// It has, or may have, a collation, under which the server does not compare text by bytes.
@@ -70,13 +70,13 @@ pub(crate) struct Collection {
 
 impl Server {
     /// Opens the collection called `name`, or the members of a range such as `t_[00-15]`.
-    pub async fn collections(
+    pub async fn open_collections(
         &self,
         database: &str,
         name: &str,
-        reading: &Arc<Reading>,
+        reading: &Arc<ReadOptions>,
     ) -> Result<Vec<Collection>> {
-        if let Some(collection) = self.describe(database, name, reading).await? {
+        if let Some(collection) = self.open_collection(database, name, reading).await? {
             if let Some(share) = &reading.share
                 && share.uuid != collection.uuid
             {
@@ -94,7 +94,7 @@ impl Server {
             if reading.skip_absent && !existing.contains(&member) {
                 continue;
             }
-            match self.describe(database, &member, reading).await? {
+            match self.open_collection(database, &member, reading).await? {
                 Some(collection) => collections.push(collection),
                 None => return Err(no_such_collection(database, &member, &existing)),
             }
@@ -106,11 +106,11 @@ impl Server {
     }
 
     /// Opens the collection of exactly this name, if there is one.
-    pub async fn describe(
+    pub async fn open_collection(
         &self,
         database: &str,
         name: &str,
-        reading: &Arc<Reading>,
+        reading: &Arc<ReadOptions>,
     ) -> Result<Option<Collection>> {
         let database = self.client().await?.database(database);
         // They are sent all at once, since each costs a round trip.
@@ -181,7 +181,7 @@ impl Collection {
     }
 
     /// The same collection with other options.
-    pub(super) fn with_reading(&self, reading: Reading) -> Self {
+    pub(super) fn with_reading(&self, reading: ReadOptions) -> Self {
         Self {
             reading: Arc::new(reading),
             ..self.clone()
@@ -190,9 +190,9 @@ impl Collection {
 
     /// The output of `pipeline` on this collection, whatever the table's own options.
     pub(super) fn through(&self, pipeline: Vec<Document>) -> Self {
-        self.with_reading(Reading {
+        self.with_reading(ReadOptions {
             pipeline: Some(pipeline),
-            ..Reading::default()
+            ..ReadOptions::default()
         })
     }
 
@@ -200,9 +200,9 @@ impl Collection {
     ///
     /// It serves for a look at any few documents, which a selective query would make slow.
     pub fn without_query(&self) -> Self {
-        self.with_reading(Reading {
+        self.with_reading(ReadOptions {
             pipeline: self.reading.pipeline.clone(),
-            ..Reading::default()
+            ..ReadOptions::default()
         })
     }
 

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::failure::{MAX_ATTEMPTS, pause_after};
 use super::find::OpenCursor;
-use super::{Collection, Find, Reading, whole_number};
+use super::{Collection, Find, ReadOptions, whole_number};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pushdown::all_of;
 use crate::raw::id::Id;
@@ -39,7 +39,7 @@ impl Collection {
     ///
     /// The `count` command would answer from metadata, which may be stale or include orphans.
     pub async fn count(&self, filter: Document, at: Option<Timestamp>) -> Result<u64> {
-        let mut reading = Reading::clone(&self.reading);
+        let mut reading = ReadOptions::clone(&self.reading);
         let filter = all_of([std::mem::take(&mut reading.query), filter]);
         if filter.is_empty() && self.has_id_index {
             reading.hint.get_or_insert(Hint::Keys(doc! { "_id": 1 }));

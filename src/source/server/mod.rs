@@ -24,13 +24,13 @@ use tokio::sync::OnceCell;
 use tracing::info;
 
 pub(crate) use self::changes::{ChangeEvent, Changes, Namespace, Operation, StreamPosition};
-pub(crate) use self::collection::{Collection, Reading, Share};
+pub(crate) use self::collection::{Collection, ReadOptions, Share};
 pub(crate) use self::commands::majority;
 pub(crate) use self::failure::retrying;
 pub(crate) use self::find::{Find, IdRange};
 pub(crate) use self::reply::whole_number;
 pub(crate) use self::write::{
-    Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, Reply, can_replace, refusals, requests,
+    Destination, REQUEST_BYTES, REQUEST_DOCUMENTS, WriteReply, can_replace, refusals, requests,
 };
 use crate::error::{Error, ErrorKind, Result, redact_location, refuse};
 

@@ -32,7 +32,7 @@ pub(crate) struct Destination {
 
 /// What the server did with one request.
 #[derive(Default)]
-pub(crate) struct Reply {
+pub(crate) struct WriteReply {
     pub written: u64,
     /// How many of those written took the place of a document.
     pub replaced: u64,
@@ -93,22 +93,22 @@ impl Destination {
     /// Inserts in order, up to the first refusal, as a retryable write.
     ///
     /// The driver sends such a write again after an election, and the server applies it only once.
-    pub async fn insert_once(&self, documents: &[Value<'_>]) -> Result<Reply> {
+    pub async fn insert_once(&self, documents: &[Value<'_>]) -> Result<WriteReply> {
         let raw = documents
             .iter()
             .map(|document| RawDocument::from_bytes(document.bytes))
             .collect::<Result<Vec<_>, _>>()?;
         let collection = self.database.collection::<&RawDocument>(&self.name);
         let Err(error) = collection.insert_many(raw).await else {
-            return Ok(Reply {
+            return Ok(WriteReply {
                 written: documents.len() as u64,
-                ..Reply::default()
+                ..WriteReply::default()
             });
         };
         if let DriverKind::InsertMany(failure) = &*error.kind
             && let Some([first, ..]) = failure.write_errors.as_deref()
         {
-            return Ok(Reply {
+            return Ok(WriteReply {
                 written: first.index as u64,
                 replaced: 0,
                 refusals: vec![Refusal {
@@ -122,26 +122,26 @@ impl Destination {
     }
 
     /// Inserts exactly the bytes that it is given.
-    pub async fn insert(&self, documents: &[Value<'_>]) -> Result<Reply> {
+    pub async fn insert(&self, documents: &[Value<'_>]) -> Result<WriteReply> {
         let reply = self.send("insert", "documents", documents, append).await?;
-        Ok(Reply::read(&reply))
+        Ok(WriteReply::read(&reply))
     }
 
     /// Each document replaces the one that has the same values at `keys`, or else is inserted.
-    pub async fn replace(&self, documents: &[Value<'_>], keys: &[Path]) -> Result<Reply> {
+    pub async fn replace(&self, documents: &[Value<'_>], keys: &[Path]) -> Result<WriteReply> {
         let upsert = |document: Value<'_>, out: &mut Vec<u8>| append_upsert(document, keys, out);
         let raw_reply = self.send("update", "updates", documents, upsert).await?;
         let inserted = raw_reply.get_array("upserted").map_or(0, Vec::len);
-        let mut reply = Reply::read(&raw_reply);
+        let mut reply = WriteReply::read(&raw_reply);
         reply.replaced = reply.written.saturating_sub(inserted as u64);
         Ok(reply)
     }
 
-    pub async fn delete(&self, ids: Vec<Bson>) -> Result<Reply> {
+    pub async fn delete(&self, ids: Vec<Bson>) -> Result<WriteReply> {
         let statement = doc! { "q": { "_id": { "$in": ids } }, "limit": 0 }.to_vec()?;
         let statements = [Value::document(&statement)];
         let reply = self.send("delete", "deletes", &statements, append).await?;
-        Ok(Reply::read(&reply))
+        Ok(WriteReply::read(&reply))
     }
 
     /// Sends the command `verb`, whose array `list` has one item for each document.
@@ -224,7 +224,7 @@ pub(crate) fn can_replace(document: Value<'_>) -> bool {
     true
 }
 
-impl Reply {
+impl WriteReply {
     fn read(reply: &Document) -> Self {
         Self {
             written: reply.get("n").and_then(whole_number).unwrap_or(0),

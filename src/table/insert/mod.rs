@@ -56,7 +56,7 @@ impl MongoTable {
         columns: Vec<Column>,
         sources: Vec<FieldRef>,
     ) -> Result<LogicalPlan> {
-        let name = TableReference::bare(self.source().to_string());
+        let name = TableReference::bare(self.dataset().to_string());
         let schema = rows.schema().inner().clone();
         let target = CollectionTarget {
             table: self.clone(),
@@ -95,7 +95,7 @@ impl CollectionTarget {
         rows: Arc<dyn ExecutionPlan>,
         state: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let dataset = self.table.source();
+        let dataset = self.table.dataset();
         let Dataset::Server {
             server,
             database,
@@ -108,7 +108,9 @@ impl CollectionTarget {
                 advice = "use COPY"
             )
         };
-        let existing = server.describe(database, collection, reading).await?;
+        let existing = server
+            .open_collection(database, collection, reading)
+            .await?;
         if reading.pipeline.is_some() || existing.is_none() && !self.table.builder_used().create {
             // If it is simply not there, this is the error that says so.
             dataset.open().await?;
@@ -133,8 +135,8 @@ impl CollectionTarget {
         let encoder = DocumentEncoder {
             columns: self.columns.clone(),
             sources: self.sources.clone(),
-            rules: self.table.table.rules.clone(),
-            seen: self.table.table.profile.clone(),
+            rules: self.table.spec.rules.clone(),
+            seen: self.table.spec.profile.clone(),
         };
         let request_documents = reading
             .batch_size
@@ -179,7 +181,7 @@ impl CollectionTarget {
             .columns
             .iter()
             .find(|column| column.path() == Some(&path))
-            && let Some(seen) = self.table.table.profile.at(&path.0)
+            && let Some(seen) = self.table.spec.profile.at(&path.0)
             && would_match_nothing(column, seen)
         {
             let kinds = seen.kinds.names().join(" and ");
@@ -218,7 +220,7 @@ fn must_end_first(node: &dyn ExecutionPlan, target: Option<&Collection>) -> bool
         return node.name() == "FFI_ExecutionPlan";
     };
     let shows_target = |source: &Collection| target.is_some_and(|target| source.may_show(target));
-    scan.table.max_errors.is_some() || scan.source.collections().iter().any(shows_target)
+    scan.table.max_errors.is_some() || scan.dataset.collections().iter().any(shows_target)
 }
 
 #[async_trait]

@@ -23,7 +23,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::raw::json::describe;
 use crate::raw::{Batch, Value};
 use crate::schema::Path;
-use crate::source::server::{Destination, REQUEST_BYTES, Reply, requests, retrying};
+use crate::source::server::{Destination, REQUEST_BYTES, WriteReply, requests, retrying};
 use crate::statement::{StatementContext, Written};
 
 /// This much is encoded before the first document is sent, so a small write is whole or absent.
@@ -261,7 +261,7 @@ impl Sending {
     }
 
     /// Sends the documents of one request, of which the first is the statement's row `row`.
-    async fn request(&self, documents: &[Value<'_>], row: u64) -> Result<Reply> {
+    async fn request(&self, documents: &[Value<'_>], row: u64) -> Result<WriteReply> {
         let reply = match &*self.upsert_key {
             [] => self.destination.insert_once(documents).await,
             keys => retrying(|| self.destination.replace(documents, keys)).await,

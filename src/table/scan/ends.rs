@@ -184,7 +184,7 @@ impl Scan {
         let only_key = ProjectionExprs::new([ProjectionExpr::new(end.compiled.clone(), "key")]);
         let layout = Layout::new(&self.table, &only_key, self.recheck.as_ref())?;
         let filter = all_of([
-            self.target().translate(&self.filters).usual(),
+            self.translator().translate(&self.filters).usual(),
             doc! { &probe.path: { "$ne": Bson::Null } },
         ]);
         // The second try allows for documents that the recheck turns away.

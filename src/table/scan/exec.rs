@@ -66,7 +66,7 @@ impl ScanExec {
     /// About how many rows the scan gives, from a source of this many documents.
     fn estimate_rows(&self, documents: u64) -> f64 {
         let scan = &self.scan;
-        let mut collections = scan.source.collections().iter();
+        let mut collections = scan.dataset.collections().iter();
         let has_query = collections.any(|collection| !collection.reading.query.is_empty());
         let mut rows = documents as f64;
         if has_query || !scan.filters.is_empty() {
@@ -153,8 +153,8 @@ impl ExecutionPlan for ScanExec {
     ) -> Result<Arc<Statistics>> {
         let scan = &self.scan;
         let mut statistics = Statistics::new_unknown(&self.schema());
-        if let Some(documents) = scan.source.documents(&scan.table.profile)
-            && let Some(source_bytes) = scan.source.bytes()
+        if let Some(documents) = scan.dataset.documents(&scan.table.profile)
+            && let Some(source_bytes) = scan.dataset.bytes()
         {
             let rows = self.estimate_rows(documents);
             let column_bytes = source_bytes as f64 * scan.fraction_read(&scan.layout()?);

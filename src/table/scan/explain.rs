@@ -16,9 +16,9 @@ const MAX_LATE_FILTER_CHARACTERS: usize = 200;
 /// What the scan asks of its source and what it does itself, each as `name=value`.
 pub(super) fn facts(scan: &Scan) -> Result<Vec<String>> {
     let layout = scan.layout()?;
-    let mut facts = match scan.source.collections().first() {
+    let mut facts = match scan.dataset.collections().first() {
         Some(collection) => server_facts(scan, &layout, collection),
-        None => vec![format!("dump={}", scan.table.source)],
+        None => vec![format!("dump={}", scan.table.dataset)],
     };
     for filter in &scan.filters {
         let filter = excerpt(&filter.to_string(), MAX_RECHECK_CHARACTERS);
@@ -35,12 +35,12 @@ pub(super) fn facts(scan: &Scan) -> Result<Vec<String>> {
 /// What the server is asked for. The first `collection` of a range stands for them all.
 fn server_facts(scan: &Scan, layout: &Layout, collection: &Collection) -> Vec<String> {
     let reading = &collection.reading;
-    let mut facts = vec![format!("collection={}", scan.table.source)];
+    let mut facts = vec![format!("collection={}", scan.table.dataset)];
     if let Some(stages) = &reading.pipeline {
         let stages: Vec<_> = stages.iter().map(json).collect();
         facts.push(format!("pipeline=[{}]", stages.join(",")));
     }
-    let translated = scan.target().translate(&scan.filters).superset();
+    let translated = scan.translator().translate(&scan.filters).superset();
     let filter = all_of([reading.query.clone(), translated]);
     facts.push(format!("filter={}", json(&filter)));
 

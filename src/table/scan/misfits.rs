@@ -70,7 +70,7 @@ impl FromStr for MaxErrors {
 /// It is settled after every [`add`](Self::add), so it can be dropped at any time.
 pub(crate) struct Ledger {
     table: Arc<TableSpec>,
-    source: OpenDataset,
+    dataset: OpenDataset,
     progress: Progress,
     rejects: Option<RejectWriter>,
     documents_read: u64,
@@ -82,12 +82,16 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(table: &Arc<TableSpec>, source: &OpenDataset, statement: &StatementContext) -> Self {
+    pub fn new(
+        table: &Arc<TableSpec>,
+        dataset: &OpenDataset,
+        statement: &StatementContext,
+    ) -> Self {
         let progress = &statement.progress;
         let folder = table.rejects.clone();
         Self {
             table: table.clone(),
-            source: source.clone(),
+            dataset: dataset.clone(),
             progress: progress.clone(),
             rejects: folder.map(|folder| RejectWriter::new(folder, progress.clone())),
             documents_read: 0,
@@ -104,7 +108,7 @@ impl Ledger {
         if self.first_misfit.is_none()
             && let Some(example) = &misfits.example
         {
-            self.first_misfit = Some(format!("{}: {example}", self.table.source));
+            self.first_misfit = Some(format!("{}: {example}", self.table.dataset));
         }
         self.progress.update(|report| {
             report.documents_read += documents;
@@ -147,9 +151,9 @@ impl Ledger {
         if let Some(documents) = self.documents_in_table {
             return Ok(documents);
         }
-        let counted = count_documents(&self.source).await;
-        let documents = counted.map_err(|error| error.at(&self.table.source))?;
-        debug!(source = %self.table.source, documents, "counted the table for max_errors");
+        let counted = count_documents(&self.dataset).await;
+        let documents = counted.map_err(|error| error.at(&self.table.dataset))?;
+        debug!(source = %self.table.dataset, documents, "counted the table for max_errors");
         self.documents_in_table = Some(documents);
         Ok(documents)
     }
@@ -163,14 +167,14 @@ impl Ledger {
         let error = Error::new(ErrorKind::Misfit, message);
         match &self.first_misfit {
             Some(first) => error.advise(format!("The first is in {first}")),
-            None => error.at(&self.table.source),
+            None => error.at(&self.table.dataset),
         }
     }
 }
 
 /// The exact number of documents. A server counts them itself, and a dump is read once more.
-async fn count_documents(source: &OpenDataset) -> Result<u64> {
-    match source {
+async fn count_documents(dataset: &OpenDataset) -> Result<u64> {
+    match dataset {
         OpenDataset::Collections(collections) => {
             let mut counts = Vec::new();
             for collection in collections {

@@ -30,7 +30,7 @@ pub(crate) use self::misfits::Ledger;
 pub use self::misfits::MaxErrors;
 use crate::error::Result;
 use crate::files::Location;
-use crate::pushdown::{Target, projection};
+use crate::pushdown::{Translator, projection};
 use crate::schema::infer::Profile;
 use crate::schema::{Column, OnError, Rules};
 use crate::source::server::Share;
@@ -48,7 +48,7 @@ const ALWAYS_PROJECT_BELOW_BYTES: u64 = 16 << 20;
 /// What a table reads, and by which rules.
 #[derive(Clone, Debug)]
 pub(crate) struct TableSpec {
-    pub source: Dataset,
+    pub dataset: Dataset,
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
     pub rules: Rules,
@@ -68,7 +68,7 @@ pub(crate) struct TableSpec {
 pub(crate) struct Scan {
     pub statement: Arc<StatementContext>,
     pub table: Arc<TableSpec>,
-    pub source: OpenDataset,
+    pub dataset: OpenDataset,
     /// The output, in terms of the table's columns.
     pub projection: ProjectionExprs,
     /// The conditions on the rows, from which the server's filter is made.
@@ -85,16 +85,16 @@ pub(crate) struct Scan {
 
 impl Scan {
     /// What the translation of filters must know of the table and its collections.
-    fn target(&self) -> Target<'_> {
-        let target = Target::new(&self.table.columns, &self.table.rules);
-        match self.source.collections() {
-            [only] => Target {
+    fn translator(&self) -> Translator<'_> {
+        let target = Translator::new(&self.table.columns, &self.table.rules);
+        match self.dataset.collections() {
+            [only] => Translator {
                 collated: only.collated,
                 indexes: &only.indexes,
                 time_field: only.time_field.as_deref(),
                 ..target
             },
-            members => Target {
+            members => Translator {
                 collated: members.iter().any(|member| member.collated),
                 ..target
             },
@@ -106,12 +106,12 @@ impl Scan {
     }
 
     fn reads_dump(&self) -> bool {
-        self.source.collections().is_empty()
+        self.dataset.collections().is_empty()
     }
 
     /// This process's part of the scan, where a cluster has divided it.
     fn share(&self) -> Option<&Share> {
-        self.source.collections().first()?.reading.share.as_ref()
+        self.dataset.collections().first()?.reading.share.as_ref()
     }
 
     /// Whether this process reads only one range of `_id`s.
@@ -145,7 +145,7 @@ impl Scan {
         if !self.table.pushdown || self.table.rejects.is_some() {
             return None;
         }
-        let bytes = self.source.bytes();
+        let bytes = self.dataset.bytes();
         let small = bytes.is_none_or(|bytes| bytes < ALWAYS_PROJECT_BELOW_BYTES);
         let profiled = self.table.profile.present > 0;
         if !small && profiled && self.fraction_read(layout) >= WORTH_PROJECTING_SHARE {
@@ -180,6 +180,6 @@ impl Scan {
         if !only_counts || self.reads_dump() || self.reads_one_range() || !self.server_may_count() {
             return None;
         }
-        self.target().translate(&self.filters).sure()
+        self.translator().translate(&self.filters).sure()
     }
 }

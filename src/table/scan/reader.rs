@@ -69,7 +69,7 @@ impl Reader {
     }
 
     async fn open(self: Arc<Self>) -> Result<DecodedStream> {
-        let collections = match &self.scan.source {
+        let collections = match &self.scan.dataset {
             OpenDataset::Collections(collections) => collections.clone(),
             OpenDataset::Dump(dump) => return self.read_dump(dump),
         };
@@ -83,10 +83,10 @@ impl Reader {
         let scan = &self.scan;
         let expected = match scan.limit {
             Some(_) => None,
-            None => scan.source.documents(&scan.table.profile),
+            None => scan.dataset.documents(&scan.table.profile),
         };
         scan.statement.progress.expect_documents(expected);
-        debug!(source = %scan.table.source, "scan started");
+        debug!(source = %scan.table.dataset, "scan started");
         Ok(self.clone().decode_all(dump.read()?))
     }
 
@@ -95,7 +95,7 @@ impl Reader {
         if let Some(share) = self.scan.share() {
             return Ok(share.at);
         }
-        match self.scan.source.collections().first() {
+        match self.scan.dataset.collections().first() {
             Some(first) if first.reading.snapshot => Ok(Some(first.snapshot_time().await?)),
             _ => Ok(None),
         }
@@ -120,7 +120,7 @@ impl Reader {
 
         let mut counted = stream::empty().boxed();
         if let Some(sure) = scan.countable() {
-            debug!(source = %scan.table.source, "the server counts for the scan");
+            debug!(source = %scan.table.dataset, "the server counts for the scan");
             counted = rows_without_columns(collection.count(sure.clone(), at).await?)?;
             if sure.is_empty() {
                 self.metrics.server_wait.add_elapsed(start);
@@ -145,7 +145,7 @@ impl Reader {
             late_filters.push(implied_by(&scan.projection.unproject_expr(&current)?));
         }
         let conditions = scan.filters.iter().chain(&late_filters).chain(bound);
-        Ok(scan.target().translate(conditions).superset())
+        Ok(scan.translator().translate(conditions).superset())
     }
 
     async fn open_cursors(&self, collection: &Collection, mut find: Find) -> Result<RawStream> {
@@ -168,7 +168,7 @@ impl Reader {
             _ => collection.scan(find, scan.statement.must_resume).await?,
         };
         self.metrics.cursors.add(cursors);
-        debug!(source = %scan.table.source, collection = %collection.name, cursors, "scan started");
+        debug!(source = %scan.table.dataset, collection = %collection.name, cursors, "scan started");
         Ok(batches)
     }
 

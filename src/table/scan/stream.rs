@@ -40,7 +40,7 @@ impl ScanStream {
         Ok(Self {
             table: scan.table.clone(),
             metrics: metrics.clone(),
-            ledger: Ledger::new(&scan.table, &scan.source, &scan.statement),
+            ledger: Ledger::new(&scan.table, &scan.dataset, &scan.statement),
             ready: VecDeque::new(),
             claim: None,
             rows_wanted: scan.limit.unwrap_or(usize::MAX),
@@ -76,7 +76,7 @@ impl ScanStream {
             return Ok(());
         };
         let next = input.try_next().await;
-        let Some(decoded) = next.map_err(|error| error.at(&self.table.source))? else {
+        let Some(decoded) = next.map_err(|error| error.at(&self.table.dataset))? else {
             self.input = None;
             return Ok(());
         };
@@ -106,7 +106,7 @@ impl Drop for ScanStream {
         // Tasks that are being cancelled share the metrics, and would record the end too late.
         metrics.baseline.done();
         debug!(
-            source = %self.table.source,
+            source = %self.table.dataset,
             cursors = metrics.cursors.value(),
             documents = metrics.documents.value(),
             bytes = metrics.bytes.value(),
