@@ -5,9 +5,14 @@
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
 pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) {
-    if is_word(tokens.first(), "insert") {
-        move_column_list(tokens);
-    } else if is_word(tokens.first(), "create") && is_word(tokens.get(1), "table") {
+    // An INSERT may come after EXPLAIN or PREPARE.
+    if let Some(insert) = tokens
+        .iter()
+        .position(|token| is_word(Some(token), "insert"))
+    {
+        move_column_list(&mut tokens[insert..]);
+    }
+    if is_word(tokens.first(), "create") && is_word(tokens.get(1), "table") {
         requote_comments(tokens);
         drop_storage_clauses(tokens);
     }

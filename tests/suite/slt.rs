@@ -175,7 +175,7 @@ fn output(outcome: Outcome) -> Result<Output, Error> {
     let Some(schema) = outcome.schema else {
         let report = outcome.report;
         let rows = report.written.map_or(0, |written| written.rows);
-        return Ok(DBOutput::StatementComplete(rows + report.documents_written));
+        return Ok(DBOutput::StatementComplete(rows));
     };
     let mut rows = Vec::new();
     for batch in &outcome.batches {
