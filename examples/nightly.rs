@@ -1,8 +1,8 @@
 //! The nightly job in a DataFusion context of your own: one day of a collection overwrites its
 //! partition of a Parquet table.
 //!
-//! `cargo run --example nightly` reads the example dump, and writes `lake/daily/pt=20230202/`. Add a
-//! URI to read `shop.orders` from a server.
+//! `cargo run --example nightly` reads the example dump, and writes `lake/daily/pt=20230202/`.
+//! Add a URI to read `shop.orders` from a server.
 
 use std::sync::Arc;
 

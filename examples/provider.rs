@@ -1,6 +1,7 @@
 //! A table in a DataFusion context of your own.
 //!
-//! `cargo run --example provider` reads the example dump. Add a URI to read `shop.orders` from a server.
+//! `cargo run --example provider` reads the example dump. Add a URI to read `shop.orders`
+//! from a server.
 
 use std::sync::Arc;
 

@@ -58,8 +58,8 @@ use crate::statement::session_zone;
 /// - Dates, `from_unixtime` and the `to_timestamp` family keep to the time zone.
 /// - A literal that is compared with a DECIMAL is compared as a decimal.
 /// - `IN (0)` matches -0.0, as `=` does.
-/// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable) converts
-///   without loss, so 3.7 is not cut to 3.
+/// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable)
+///   converts without loss, so 3.7 is not cut to 3.
 /// - `BINARY` and `MAP(STRING, type)` are column types.
 /// - A sort-merge join keeps its condition, and a join knows that a small CSV file is small.
 ///

@@ -152,7 +152,7 @@ impl SessionBuilder {
         Ok(Session::new(engine, context, true))
     }
 
-    /// An engine that several sessions can share. No server is contacted until a statement needs it.
+    /// An engine that several sessions can share. No server is contacted yet.
     pub async fn build_engine(mut self) -> Result<Engine> {
         let context = self.take_context()?;
         self.engine_on(&context).await

@@ -83,7 +83,7 @@ fn requote_comments(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-/// Takes out a table's `LIFECYCLE`, `COMMENT` and `STORED AS ALIORC`, which say nothing of its rows.
+/// Takes out a table's `LIFECYCLE`, `COMMENT` and `STORED AS ALIORC`. None concerns its rows.
 fn drop_storage_clauses(tokens: &mut Vec<TokenWithSpan>) {
     let mut depth = 0;
     let mut position = 0;

@@ -83,7 +83,9 @@ pub struct FileTable {
 }
 
 impl FileTable {
-    /// Starts a table over a folder of Parquet files, given as a path or URL. It need not exist yet.
+    /// Starts a table over a folder of Parquet files, given as a path or URL.
+    ///
+    /// The folder need not exist yet.
     pub fn parquet(location: impl Into<String>) -> FileTableBuilder {
         FileTableBuilder::new(location.into())
     }
