@@ -2,10 +2,11 @@
 //!
 //! There are two ways in.
 //!
-//! - [`MongoTable`], [`MongoCatalog`] and [`MongoTableFactory`] work in any `SessionContext`, with a
-//!   `mongodb::Client` of your own.
-//! - [`Session`] is what the `dfmongo` command runs. It adds partitioned Parquet writes, `${NAME}` parameters, files
-//!   named by path, and a second run when an inferred schema turns out too narrow.
+//! - [`MongoTable`], [`MongoCatalog`] and [`FileTable`] work in any `SessionContext`, with a
+//!   `mongodb::Client` of your own. [`register`] and [`install`] add the rest to such a context.
+//! - [`Session`] is what the `dfmongo` command runs. It adds Hive's statements, `${NAME}`
+//!   parameters, files named by path, and a second run when an inferred schema turns out too
+//!   narrow. An [`Engine`] gives several users a session each.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
@@ -66,6 +67,6 @@ pub use self::replicate::{
 pub use self::schema::{BSON_TYPE_KEY, JsonStyle, Mapping, OnError};
 pub use self::session::{Engine, Outcome, Session, SessionBuilder};
 pub use self::sql::Statement;
-pub use self::statement::{Progress, Report, Written, WrittenPartition};
+pub use self::statement::{ClusterTime, Progress, Report, Written, WrittenPartition};
 pub use self::table::scan::MaxErrors;
 pub use self::table::{MongoCatalog, MongoTable, MongoTableFactory, TableBuilder, register};

@@ -29,7 +29,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_mongodb::MongoTable;
 use datafusion_mongodb::bson::oid::ObjectId;
-use datafusion_mongodb::cluster::table_in_range;
+use datafusion_mongodb::cluster::{split_scan, table_in_range};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -72,7 +72,7 @@ impl TableProvider for RangedTable {
             Some(_) => 1,
             None => state.config().target_partitions().max(MIN_RANGES),
         };
-        let ranges = self.0.split(filters, at_least).await?;
+        let ranges = split_scan(&self.0, state.config(), filters, at_least).await?;
         let columns = match projection {
             Some(columns) => columns.clone(),
             None => (0..self.schema().fields().len()).collect(),

@@ -16,7 +16,7 @@ use crate::source::Dataset;
 use crate::source::server::{Collection, IdRange, Share};
 use crate::statement::StatementContext;
 use crate::table::MongoTable;
-use crate::table::scan::{Ledger, MaxErrors, TableSpec};
+use crate::table::scan::{Ledger, MaxErrors, ReadTime, TableSpec};
 
 /// The size that a range aims at.
 ///
@@ -89,30 +89,41 @@ impl MongoTable {
     /// `at_least` this many. What cannot be cut, or is found quicker through an index, is one
     /// range. [`table_in_range`] reads one.
     pub async fn split(&self, filters: &[Expr], at_least: usize) -> Result<Vec<Vec<u8>>> {
-        let opened = self.dataset().open().await?;
-        let collections = opened.collections();
-        let Some(first) = collections.first() else {
-            return Ok(vec![wire::encode(&ScanRange::WholeDump)?]);
-        };
-        let at = if first.reading.snapshot {
-            Some(first.snapshot_time().await?)
-        } else {
-            None
-        };
-        let at_least_each = at_least.div_ceil(collections.len());
-        let filters: Vec<_> = filters.iter().cloned().map(unnormalize_col).collect();
-
-        let mut ranges = Vec::new();
-        for collection in collections {
-            for range in id_ranges(&self.spec, collection, &filters, at_least_each).await {
-                let uuid = collection.uuid.clone();
-                let share = Share { uuid, range, at };
-                ranges.push(CollectionRange::new(&collection.name, share).into_bytes()?);
-            }
-        }
-        tracing::debug!(table = %self.dataset(), ranges = ranges.len(), "split a scan");
-        Ok(ranges)
+        split_scan(self, &SessionConfig::new(), filters, at_least).await
     }
+}
+
+/// The same as [`MongoTable::split`], with the ranges at the cluster time of a whole statement.
+///
+/// `config` is that of the state that [`Cluster::run`](super::Cluster::run) was given.
+pub async fn split_scan(
+    table: &MongoTable,
+    config: &SessionConfig,
+    filters: &[Expr],
+    at_least: usize,
+) -> Result<Vec<Vec<u8>>> {
+    let statement = StatementContext::of(config);
+    let (opened, Some(time)) = ReadTime::open(table.dataset(), &statement).await? else {
+        return Ok(vec![wire::encode(&ScanRange::WholeDump)?]);
+    };
+    statement.progress.read_at(time.at);
+    let collections = opened.collections();
+    let at_least_each = at_least.div_ceil(collections.len().max(1));
+    let filters: Vec<_> = filters.iter().cloned().map(unnormalize_col).collect();
+
+    let mut ranges = Vec::new();
+    for collection in collections {
+        for range in id_ranges(&table.spec, collection, &filters, at_least_each).await {
+            let share = Share {
+                uuid: collection.uuid.clone(),
+                range,
+                at: time.at,
+            };
+            ranges.push(CollectionRange::new(&collection.name, share).into_bytes()?);
+        }
+    }
+    tracing::debug!(table = %table.dataset(), ranges = ranges.len(), "split a scan");
+    Ok(ranges)
 }
 
 /// The ranges of `_id` that `collection` is read in, or a single `None` if it is read whole.
@@ -190,6 +201,12 @@ pub async fn account_for_scan(
         with_rest: sum("documents_with_rest"),
         ..Misfits::default()
     };
+    if sum("snapshots_lost") > 0 {
+        let cause = "a task could not read at the statement's cluster time";
+        statement
+            .progress
+            .leave_snapshot(&table.dataset().to_string(), cause);
+    }
     // The tasks have written the files, and only their folder is known here.
     if let Some(folder) = &table.spec.rejects
         && misfits.documents > 0

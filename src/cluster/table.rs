@@ -201,7 +201,7 @@ struct OptionsDescription {
     hint: Option<HintDescription>,
     batch_size: Option<u32>,
     parallelism: Option<usize>,
-    snapshot: bool,
+    snapshot: Option<bool>,
     skip_absent: bool,
 }
 
@@ -306,7 +306,7 @@ pub(super) mod tests {
             hint: Some(Hint::Keys(doc! { "n": -1.0 })),
             batch_size: Some(10),
             parallelism: Some(3),
-            snapshot: true,
+            snapshot: Some(true),
             skip_absent: true,
             ..ReadOptions::default()
         };

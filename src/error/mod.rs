@@ -96,6 +96,8 @@ pub(crate) enum Curable {
     TargetChanged,
     /// A collection was dropped, renamed or overrun under a read.
     CollectionChanged,
+    /// A read cannot be made, or cannot go on, at its snapshot.
+    SnapshotLost,
     /// The oplog no longer reaches back to where a change stream stands.
     HistoryLost,
 }
@@ -180,6 +182,11 @@ impl Error {
     /// Whether the same request may succeed if it is only tried again.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Interrupted | ErrorKind::Connection)
+    }
+
+    /// Whether the same read may succeed without its snapshot.
+    pub(crate) fn has_lost_snapshot(&self) -> bool {
+        self.curable == Some(Curable::SnapshotLost)
     }
 
     /// The kind of failure.

@@ -119,7 +119,7 @@ impl Faults {
                 ));
         }
         // A change to the catalog is routine, and the next attempt looks at the catalog again.
-        if error.curable != Some(Curable::CollectionChanged) {
+        if error.curable != Some(Curable::CollectionChanged) && !error.has_lost_snapshot() {
             if error.is_transient() {
                 progress.notice(format!("going on from the checkpoint after: {error}"));
             } else if !self.is_new_refusal(&error) || self.count >= MAX_FAULTS_BEFORE_REFUSAL {

@@ -89,7 +89,10 @@ impl CollectionInfo {
 
     /// Opens it for reads that fail if its name has come to mean another collection.
     pub async fn open(&self, server: &Server) -> Result<Collection> {
-        let mut reading = ReadOptions::default();
+        let mut reading = ReadOptions {
+            is_sharded: server.clock().await?.is_router,
+            ..ReadOptions::default()
+        };
         if self.kind == CollectionType::Collection {
             reading.pinned_to = self.uuid.clone();
         }

@@ -29,6 +29,8 @@ struct Runs<'a> {
     replans: u32,
     /// A hash join ran out of memory, so joins sort and merge.
     joins_spill: bool,
+    /// A read could not go on when its snapshot was lost, so scans take none.
+    outlasts_history: bool,
     reinferred: Reinferred,
 }
 
@@ -51,6 +53,7 @@ impl Session {
             restarts: 0,
             replans: 0,
             joins_spill: false,
+            outlasts_history: false,
             reinferred: Reinferred::default(),
         };
         Box::pin(runs.until_cured(held_back_bytes))
@@ -89,6 +92,7 @@ impl Runs<'_> {
             progress: self.progress.clone(),
             params: Some(self.statement.params.clone()),
             must_resume: self.restarts > 0,
+            outlasts_history: self.outlasts_history,
             write_trackers: vec![session.writes.clone(), session.engine.0.writes.clone()],
             ..StatementContext::default()
         };
@@ -124,6 +128,13 @@ impl Runs<'_> {
                 ));
             }
             Some(Curable::TargetChanged) if self.replans < MAX_REPLANS => self.replans += 1,
+            Some(Curable::SnapshotLost) if !self.outlasts_history => {
+                self.outlasts_history = true;
+                self.progress.notice(format!(
+                    "running the statement again, and not at one point in time: {}",
+                    error.message()
+                ));
+            }
             Some(Curable::JoinMemory) if !self.joins_spill => {
                 self.joins_spill = true;
                 let notice = "a join does not fit in memory; running the statement again with a \

@@ -4,9 +4,11 @@ mod planner;
 mod report;
 mod settings;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use bson::Timestamp;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::prelude::SessionConfig;
@@ -17,7 +19,7 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 pub(crate) use self::planner::with_statement_contexts;
 pub(crate) use self::report::count;
-pub use self::report::{Progress, Report, Written, WrittenPartition};
+pub use self::report::{ClusterTime, Progress, Report, Written, WrittenPartition};
 pub(crate) use self::settings::{Settings, session_zone};
 use crate::syntax::Params;
 
@@ -33,6 +35,10 @@ pub(crate) struct StatementContext {
     pub params: Option<Arc<Params>>,
     /// An earlier run was cut short, so scans must read in `_id` order, in which they can resume.
     pub must_resume: bool,
+    /// An earlier run outlasted its snapshot in a read that could not go on, so scans take none.
+    pub outlasts_history: bool,
+    /// For each deployment, the cluster time at which the statement's scans read it.
+    pub read_times: Mutex<HashMap<String, Timestamp>>,
     /// Those who wait for the statement's writes to end: its session, and the engine.
     pub write_trackers: Vec<WriteTracker>,
     /// The folders that its scans have listed, so that a write can tell that it reads its target.
@@ -70,6 +76,15 @@ impl StatementContext {
         let statement = Arc::new(self);
         state.config_mut().set_extension(statement.clone());
         statement
+    }
+
+    /// The time at which `deployment` is read. It is the `now` of the first scan that asks.
+    pub fn read_time(&self, deployment: &str, now: Timestamp) -> Timestamp {
+        *self
+            .read_times
+            .lock()
+            .entry(deployment.to_owned())
+            .or_insert(now)
     }
 
     /// Must be called before rows go to a sink that cannot take them back.

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use bson::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -29,6 +30,10 @@ pub struct Report {
     pub first_misfit: Option<String>,
     /// The files that hold the rejected documents.
     pub reject_files: Vec<String>,
+    /// The time at which MongoDB was read. There is none if a scan had to leave its snapshot.
+    ///
+    /// If the statement read several deployments, it is that of the first.
+    pub cluster_time: Option<ClusterTime>,
     /// Rows that a query returned.
     pub rows_returned: u64,
     /// Documents that an `INSERT` has put into a collection, whether or not it then failed.
@@ -42,6 +47,18 @@ pub struct Report {
     /// How many scans have added their estimate to `documents_expected`.
     #[serde(skip)]
     pub(crate) scans: u64,
+    /// A scan has gone on without its snapshot.
+    #[serde(skip)]
+    pub(crate) left_snapshot: bool,
+}
+
+/// A point in the history of a replica set or a sharded cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct ClusterTime {
+    /// Seconds since 1970.
+    pub seconds: u32,
+    /// The place among the operations of that second.
+    pub increment: u32,
 }
 
 impl Report {
@@ -145,6 +162,28 @@ impl Progress {
             _ => None,
         };
         report.scans += 1;
+    }
+
+    /// Records the time of a scan's snapshot, if it has one.
+    pub(crate) fn read_at(&self, at: Option<Timestamp>) {
+        let mut report = self.0.lock();
+        if report.cluster_time.is_none() && !report.left_snapshot {
+            report.cluster_time = at.map(|at| ClusterTime {
+                seconds: at.time,
+                increment: at.increment,
+            });
+        }
+    }
+
+    /// Says that a scan of `source` goes on without its snapshot, and why.
+    pub(crate) fn leave_snapshot(&self, source: &str, cause: &str) {
+        self.update(|report| {
+            report.left_snapshot = true;
+            report.cluster_time = None;
+        });
+        self.notice(format!(
+            "{source} is not read at one point in time, since {cause}"
+        ));
     }
 
     /// Forgets the counts of an attempt that is about to be repeated. Its notices stay.

@@ -214,9 +214,10 @@ impl TableBuilder {
         self
     }
 
-    /// Reads all of a scan at one cluster time.
+    /// `true` makes a scan fail if it cannot read at its statement's cluster time, and `false` has
+    /// it read each document as it finds it. By default it keeps to that time while it can.
     pub fn snapshot(mut self, snapshot: bool) -> Self {
-        self.reading.snapshot = snapshot;
+        self.reading.snapshot = Some(snapshot);
         self
     }
 

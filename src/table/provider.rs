@@ -19,7 +19,7 @@ use mongodb::Client;
 use super::TableBuilder;
 use super::builder::DatasetAddress;
 use super::columns::Evidence;
-use super::scan::{End, Scan, ScanExec, TableSpec};
+use super::scan::{End, ReadTime, Scan, ScanExec, TableSpec};
 use crate::error::Result;
 use crate::pushdown::Translator;
 use crate::schema::{BSON_TYPE_KEY, Column};
@@ -250,10 +250,13 @@ impl TableProvider for MongoTable {
             Some(columns) => columns.clone(),
             None => (0..self.spec.columns.len()).collect(),
         };
+        let statement = StatementContext::of(state.config());
+        let (dataset, time) = ReadTime::open(self.dataset(), &statement).await?;
         ScanExec::plan(Scan {
-            statement: StatementContext::of(state.config()),
+            statement,
+            time,
             table: self.spec.clone(),
-            dataset: self.dataset().open().await?,
+            dataset,
             projection: ProjectionExprs::from_indices(&columns, &self.spec.schema),
             filters,
             recheck: conjunction_opt(checks),

@@ -31,5 +31,6 @@ mod replicate_faults;
 mod resources;
 mod s3;
 mod slt;
+mod snapshots;
 mod topologies;
 mod tutorial;

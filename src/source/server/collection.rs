@@ -25,8 +25,13 @@ pub(crate) struct ReadOptions {
     pub batch_size: Option<u32>,
     /// The number of cursors for a scan. With `None` the scan chooses.
     pub parallelism: Option<usize>,
-    /// All cursors of a scan read at one cluster time.
-    pub snapshot: bool,
+    /// Whether a scan insists on a snapshot or declines one. With `None` it takes one if it can.
+    pub snapshot: Option<bool>,
+    /// The deployment is a sharded cluster, so a read with no snapshot must go to the primaries.
+    ///
+    /// A while after a chunk has moved, a secondary deletes its documents under any cursor that is
+    /// still open, with no error. A primary waits for its cursors.
+    pub is_sharded: bool,
     /// Members of a range of names that do not exist are passed over.
     pub skip_absent: bool,
     /// A `find` fails unless the collection has this UUID.
@@ -41,7 +46,7 @@ pub(crate) struct Share {
     pub uuid: Option<Bson>,
     /// With `None`, the share is the whole collection.
     pub range: Option<IdRange>,
-    /// The cluster time at which all shares are read, if the table asks for a snapshot.
+    /// The cluster time at which all shares are read, if they have a snapshot.
     pub at: Option<Timestamp>,
 }
 
@@ -256,7 +261,10 @@ async fn timed<T>(request: impl Future<Output = T>) -> Timed<T> {
 }
 
 /// What `listCollections` says of one collection, or as much of that as the user may see.
-async fn catalog_entry(database: &Database, name: &str) -> DriverResult<Option<Document>> {
+pub(super) async fn catalog_entry(
+    database: &Database,
+    name: &str,
+) -> DriverResult<Option<Document>> {
     let mut command = doc! { "listCollections": 1, "filter": { "name": name } };
     let refusal = match run_listing(database, command.clone()).await {
         Err(error) if is_unauthorized(&error) => error,

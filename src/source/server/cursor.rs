@@ -66,23 +66,6 @@ impl Collection {
         }
         Ok(values)
     }
-
-    /// A cluster time at which several reads can all be made.
-    pub async fn snapshot_time(&self) -> Result<Timestamp> {
-        const ADVICE: &str = "The snapshot option needs a replica set or a sharded cluster";
-        let client = self.database.client();
-        let mut session = client.start_session().snapshot(true).await?;
-        // The first read of a session fixes its time, even one that can match nothing.
-        let collection = self.database.collection::<Document>(&self.name);
-        collection
-            .find_one(doc! { "_id": { "$in": [] } })
-            .session(&mut session)
-            .await
-            .map_err(|cause| Error::from(cause).advise(ADVICE))?;
-        session.snapshot_time().ok_or_else(|| {
-            Error::new(ErrorKind::Server, "the server gave no cluster time").advise(ADVICE)
-        })
-    }
 }
 
 /// The state of one read, across the cursors that it may take.
@@ -113,6 +96,10 @@ impl Reader {
         loop {
             let error = match self.fetch().await {
                 Err(error) if error.is_transient() => error,
+                Err(loss) if loss.has_lost_snapshot() && self.may_leave_snapshot() => {
+                    self.leave_snapshot(&loss).await;
+                    continue;
+                }
                 outcome => return outcome,
             };
             self.cursor = None;
@@ -135,6 +122,25 @@ impl Reader {
             );
             pause_after(self.failures).await;
         }
+    }
+
+    /// A read in `_id` order can go on at any later time, since no update moves a document in it.
+    fn may_leave_snapshot(&self) -> bool {
+        let is_in_order =
+            self.find.range.is_some() && !matches!(self.delivered, Delivered::Unordered);
+        is_in_order && self.find.at.is_some() && self.find.fallback.is_some()
+    }
+
+    async fn leave_snapshot(&mut self, loss: &Error) {
+        self.find.give_up_snapshot(loss);
+        self.cursor = None;
+        // A snapshot that was lost before it gave a document would be lost again.
+        self.find.at = if self.failures == 0 {
+            self.collection.later_snapshot().await
+        } else {
+            None
+        };
+        self.failures += 1;
     }
 
     async fn fetch(&mut self) -> Result<Option<Batch>> {

@@ -11,7 +11,21 @@ use crate::error::{Curable, Error, ErrorKind, Result};
 pub(super) const MAX_ATTEMPTS: u32 = 6;
 
 const UNAUTHORIZED: i32 = 13;
-const SNAPSHOT_TOO_OLD: i32 = 239;
+const MAX_TIME_EXPIRED: i32 = 50;
+
+/// The codes that mean that the server no longer has the history for a snapshot.
+const SNAPSHOT_TOO_OLD: [i32; 2] = [
+    239, // SnapshotTooOld
+    250, // StaleChunkHistory
+];
+
+/// The codes with which a server refuses a snapshot of some collection or pipeline.
+const SNAPSHOT_REFUSED: [i32; 4] = [
+    72,  // InvalidOptions
+    246, // SnapshotUnavailable
+    263, // OperationNotSupportedInTransaction
+    272, // MigrationConflict
+];
 
 /// The codes that mean that a change stream cannot go on from where it stands.
 const HISTORY_LOST: [i32; 2] = [
@@ -20,11 +34,10 @@ const HISTORY_LOST: [i32; 2] = [
 ];
 
 /// The codes that mean that a collection was dropped, renamed or overrun under a read.
-const COLLECTION_CHANGED: [i32; 5] = [
+const COLLECTION_CHANGED: [i32; 4] = [
     26,  // NamespaceNotFound
     136, // CappedPositionLost
     175, // QueryPlanKilled
-    246, // SnapshotUnavailable
     361, // CollectionUUIDMismatch
 ];
 
@@ -58,6 +71,10 @@ pub(super) fn is_unauthorized(error: &DriverError) -> bool {
     matches!(&*error.kind, DriverKind::Command(command) if command.code == UNAUTHORIZED)
 }
 
+pub(super) fn has_timed_out(error: &DriverError) -> bool {
+    matches!(&*error.kind, DriverKind::Command(command) if command.code == MAX_TIME_EXPIRED)
+}
+
 /// The error for a command that the server has refused with this code, code name and message.
 pub(super) fn command_failure(code: i32, name: &str, message: &str) -> Error {
     let kind = if TRANSIENT.contains(&code) {
@@ -76,10 +93,16 @@ pub(super) fn command_failure(code: i32, name: &str, message: &str) -> Error {
                 "Log in as a user with the {role} role on the database"
             ))
         }
-        SNAPSHOT_TOO_OLD => error.advise(
-            "Raise the server's minSnapshotHistoryWindowInSeconds above the scan's duration, \
-             or read without snapshot",
-        ),
+        _ if SNAPSHOT_TOO_OLD.contains(&code) => Error::new(
+            kind,
+            format!("the statement has outlasted the server's history ({name})"),
+        )
+        .advise(
+            "Raise the server's minSnapshotHistoryWindowInSeconds above the statement's \
+                     duration, or give the table the option snapshot 'false'",
+        )
+        .curable(Curable::SnapshotLost),
+        _ if SNAPSHOT_REFUSED.contains(&code) => error.curable(Curable::SnapshotLost),
         _ if HISTORY_LOST.contains(&code) => error.curable(Curable::HistoryLost),
         _ if COLLECTION_CHANGED.contains(&code) => error.curable(Curable::CollectionChanged),
         _ => error,

@@ -6,14 +6,16 @@ use bson::{Bson, Document, Timestamp, doc};
 use datafusion::common::runtime::SpawnedTask;
 use futures::TryStreamExt;
 use mongodb::action::Action;
-use mongodb::options::{AggregateOptions, FindOptions, Hint};
+use mongodb::options::{
+    AggregateOptions, FindOptions, Hint, ReadConcern, ReadPreference, SelectionCriteria,
+};
 use mongodb::raw_batch_cursor::SessionRawBatchCursor;
 use mongodb::{Client, ClientSession};
 use tokio::sync::oneshot;
 
-use super::Collection;
 use super::commands::{run_read, selection};
 use super::reply::CursorReply;
+use super::{Collection, SnapshotFallback};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pushdown::all_of;
 use crate::raw::Batch;
@@ -39,6 +41,8 @@ pub(crate) struct Find {
     pub range: Option<IdRange>,
     /// Reads the snapshot of this cluster time.
     pub at: Option<Timestamp>,
+    /// Lets the read go on when it loses that snapshot. With `None`, it fails.
+    pub fallback: Option<SnapshotFallback>,
     /// For a pinned collection: reads what a majority has, and no state older than this.
     pub after: Option<Timestamp>,
 }
@@ -50,6 +54,18 @@ impl Find {
             batch_size: Some(u32::MAX >> 1),
             ..Self::default()
         }
+    }
+
+    /// Says that the read goes on without its snapshot, because of `loss`.
+    pub(super) fn give_up_snapshot(&self, loss: &Error) {
+        if let Some(SnapshotFallback(tell)) = &self.fallback {
+            tell(loss);
+        }
+    }
+
+    /// The read concern of a snapshot. Left to itself, the driver would keep the level of the URI.
+    fn read_concern(&self) -> Option<ReadConcern> {
+        self.at.map(|_| ReadConcern::snapshot())
     }
 
     fn server_limit(&self) -> Option<i64> {
@@ -145,6 +161,15 @@ impl Collection {
         })
     }
 
+    /// The members that `find` may go to.
+    fn members_for(&self, find: &Find) -> SelectionCriteria {
+        if self.reading.is_sharded && find.at.is_none() {
+            ReadPreference::Primary.into()
+        } else {
+            selection(&self.database)
+        }
+    }
+
     async fn send_aggregate(
         &self,
         pipeline: &[Document],
@@ -154,6 +179,8 @@ impl Collection {
         let options = AggregateOptions::builder()
             .batch_size(find.batch_size)
             .hint(self.reading.hint.clone())
+            .read_concern(find.read_concern())
+            .selection_criteria(self.members_for(&find))
             .comment(Bson::from(COMMENT))
             .build();
         let mut stages = pipeline.to_vec();
@@ -169,6 +196,8 @@ impl Collection {
         session: &mut ClientSession,
     ) -> Result<SessionRawBatchCursor> {
         let mut options = FindOptions::builder()
+            .read_concern(find.read_concern())
+            .selection_criteria(self.members_for(&find))
             .limit(find.server_limit())
             .projection(find.projection)
             .sort(find.sort)
@@ -198,6 +227,7 @@ impl Collection {
         find: Find,
         session: &mut ClientSession,
     ) -> Result<SessionRawBatchCursor> {
+        let members = self.members_for(&find);
         let filter = all_of([self.reading.query.clone(), find.filter]);
         let mut command = doc! { "find": &self.name, "filter": filter, "collectionUUID": uuid };
         if let Some(time) = find.after {
@@ -221,7 +251,7 @@ impl Collection {
         let request = self
             .database
             .run_cursor_command(command)
-            .selection_criteria(selection(&self.database))
+            .selection_criteria(members)
             .optional(find.batch_size, |request, size| request.batch_size(size));
         Ok(request.session(session).batch().await?)
     }

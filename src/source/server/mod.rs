@@ -1,13 +1,17 @@
 //! Raw batches from a MongoDB server, and raw writes to it. No other module calls the driver.
 
 mod changes;
+mod clock;
 mod collection;
 mod commands;
 mod cursor;
+mod delivered;
 mod failure;
 mod find;
 mod interpolate;
+mod missed;
 mod name_range;
+mod once;
 mod ranges;
 mod reply;
 mod sample;
@@ -24,6 +28,7 @@ use tokio::sync::OnceCell;
 use tracing::info;
 
 pub(crate) use self::changes::{ChangeEvent, Changes, Namespace, Operation, StreamPosition};
+pub(crate) use self::clock::{Clock, SnapshotFallback};
 pub(crate) use self::collection::{Collection, ReadOptions, Share};
 pub(crate) use self::commands::majority;
 pub(crate) use self::failure::retrying;

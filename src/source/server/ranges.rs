@@ -62,7 +62,7 @@ impl Collection {
             return Ok((stream::select_all(reads).boxed(), cursors));
         }
         debug!(collection = self.namespace(), "scanning on one cursor");
-        Ok((self.read(find), 1))
+        Ok((self.read_once(find), 1))
     }
 
     fn is_large(&self) -> bool {
@@ -118,7 +118,7 @@ impl Collection {
         let mut greatest = None;
         if range.end == Bson::MaxKey {
             let is_max_key = doc! { "_id": { "$eq": Bson::MaxKey } };
-            greatest = Some(self.read(Find {
+            greatest = Some(self.read_once(Find {
                 filter: all_of([find.filter.clone(), is_max_key]),
                 ..find.clone()
             }));

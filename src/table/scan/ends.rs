@@ -196,7 +196,12 @@ impl Scan {
                 batch_size: Some(limit as u32 + 1),
                 ..find.clone()
             };
-            let batches = collection.read_all(request).await?;
+            // Without a snapshot a document may come twice, and must not count as two rows.
+            let mut seen = HashSet::new();
+            let mut batches = collection.read_all(request).await?;
+            for batch in &mut batches {
+                *batch = batch.filter(|document| seen.insert(Id::in_document(document)))?;
+            }
             let mut decoder = layout.decoder();
             let mut keys = Vec::new();
             let mut documents = 0;

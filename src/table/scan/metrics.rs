@@ -14,6 +14,8 @@ pub(super) struct ScanMetrics {
     pub documents: Count,
     pub bytes: Count,
     pub cursors: Count,
+    /// How many of its reads had to go on without their snapshot.
+    pub snapshots_lost: Count,
     documents_skipped: Count,
     values_nulled: Count,
     documents_with_misfit: Count,
@@ -32,6 +34,7 @@ impl ScanMetrics {
             documents: count("documents"),
             bytes: count("bytes"),
             cursors: count("cursors"),
+            snapshots_lost: count("snapshots_lost"),
             documents_skipped: count("documents_skipped"),
             values_nulled: count("values_nulled"),
             documents_with_misfit: count("documents_with_misfit"),

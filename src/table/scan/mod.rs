@@ -14,6 +14,7 @@ mod misfits;
 mod reader;
 mod rejects;
 mod stream;
+mod time;
 
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ pub(crate) use self::exec::ScanExec;
 use self::layout::Layout;
 pub(crate) use self::misfits::Ledger;
 pub use self::misfits::MaxErrors;
+pub(crate) use self::time::ReadTime;
 use crate::error::Result;
 use crate::files::Location;
 use crate::pushdown::{Translator, projection};
@@ -69,6 +71,8 @@ pub(crate) struct Scan {
     pub statement: Arc<StatementContext>,
     pub table: Arc<TableSpec>,
     pub dataset: OpenDataset,
+    /// A dump has none.
+    pub time: Option<ReadTime>,
     /// The output, in terms of the table's columns.
     pub projection: ProjectionExprs,
     /// The conditions on the rows, from which the server's filter is made.

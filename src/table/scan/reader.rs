@@ -20,12 +20,12 @@ use super::metrics::ScanMetrics;
 use super::{Scan, ScanExec};
 use crate::compute::{Budget, compute, prefetch};
 use crate::decode::Decoder;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pushdown::{all_of, implied_by};
 use crate::raw::Batch;
 use crate::source::OpenDataset;
 use crate::source::dump::Dump;
-use crate::source::server::{Collection, Find};
+use crate::source::server::{Collection, Find, SnapshotFallback};
 
 /// The most batches that are decoded at once. Each holds a reply of up to 16 MiB.
 const MAX_DECODING_THREADS: usize = 8;
@@ -73,9 +73,8 @@ impl Reader {
             OpenDataset::Collections(collections) => collections.clone(),
             OpenDataset::Dump(dump) => return self.read_dump(dump),
         };
-        let at = self.snapshot_time().await?;
         let streams = stream::iter(collections)
-            .then(move |collection| self.clone().read_collection(collection, at));
+            .then(move |collection| self.clone().read_collection(collection));
         Ok(streams.try_flatten().boxed())
     }
 
@@ -90,22 +89,44 @@ impl Reader {
         Ok(self.clone().decode_all(dump.read()?))
     }
 
-    /// The cluster time at which every collection is read, if the table asks for a snapshot.
-    async fn snapshot_time(&self) -> Result<Option<Timestamp>> {
-        if let Some(share) = self.scan.share() {
-            return Ok(share.at);
+    /// Reads at the scan's time, or without a snapshot if the read cannot even start with one.
+    async fn read_collection(self: Arc<Self>, collection: Collection) -> Result<DecodedStream> {
+        let Some(time) = &self.scan.time else {
+            return self.read_at(&collection, None, None).await;
+        };
+        let collection = time.prepare(&collection);
+        let fallback = time.fallback(self.on_lost_snapshot());
+        let attempt = async {
+            time.await_snapshot(&collection).await?;
+            self.scan.statement.progress.read_at(time.at);
+            self.read_at(&collection, time.at, fallback.clone()).await
+        };
+        match (attempt.await, &fallback) {
+            (Err(loss), Some(SnapshotFallback(tell))) if loss.has_lost_snapshot() => {
+                tell(&loss);
+                self.read_at(&collection, None, None).await
+            }
+            (outcome, _) => outcome,
         }
-        match self.scan.dataset.collections().first() {
-            Some(first) if first.reading.snapshot => Ok(Some(first.snapshot_time().await?)),
-            _ => Ok(None),
+    }
+
+    /// What is done when one of the scan's reads goes on without its snapshot.
+    fn on_lost_snapshot(&self) -> impl Fn(&Error) + Send + Sync + 'static {
+        let progress = self.scan.statement.progress.clone();
+        let source = self.scan.table.dataset.to_string();
+        let losses = self.metrics.snapshots_lost.clone();
+        move |loss| {
+            losses.add(1);
+            progress.leave_snapshot(&source, loss.message());
         }
     }
 
     /// Gives the rows that the server has counted, then the proposed documents, then all others.
-    async fn read_collection(
-        self: Arc<Self>,
-        collection: Collection,
+    async fn read_at(
+        self: &Arc<Self>,
+        collection: &Collection,
         at: Option<Timestamp>,
+        fallback: Option<SnapshotFallback>,
     ) -> Result<DecodedStream> {
         let start = Instant::now();
         let scan = &self.scan;
@@ -113,13 +134,17 @@ impl Reader {
             projection: scan.fields_to_fetch(&self.layout),
             limit: scan.server_limit(),
             at,
+            fallback,
             ..Find::default()
         };
-        let proposal = scan.propose(&collection, &find).await?;
+        let proposal = scan.propose(collection, &find).await?;
         find.filter = self.server_filter(proposal.bound.as_ref())?;
 
         let mut counted = stream::empty().boxed();
-        if let Some(sure) = scan.countable() {
+        // Without a snapshot the server would count a document again that moves within its index.
+        if let Some(sure) = scan.countable()
+            && (at.is_some() || !collection.may_meet_twice(&sure).await)
+        {
             debug!(source = %scan.table.dataset, "the server counts for the scan");
             counted = rows_without_columns(collection.count(sure.clone(), at).await?)?;
             if sure.is_empty() {
@@ -129,9 +154,9 @@ impl Reader {
             find.filter = all_of([find.filter, doc! { "$nor": [sure] }]);
         }
 
-        let batches = self.open_cursors(&collection, find).await?;
+        let batches = self.open_cursors(collection, find).await?;
         self.metrics.server_wait.add_elapsed(start);
-        let decoded = self.decode_all(proposal.followed_by(batches));
+        let decoded = self.clone().decode_all(proposal.followed_by(batches));
         Ok(counted.chain(decoded).boxed())
     }
 
@@ -163,12 +188,13 @@ impl Reader {
                 if limit > FIRST_REPLY_DOCUMENTS {
                     find.batch_size = Some(limit.clamp(1000, 1 << 30) as u32);
                 }
-                (collection.read(find), 1)
+                (collection.read_once(find), 1)
             }
             _ => collection.scan(find, scan.statement.must_resume).await?,
         };
         self.metrics.cursors.add(cursors);
-        debug!(source = %scan.table.dataset, collection = %collection.name, cursors, "scan started");
+        let source = &scan.table.dataset;
+        debug!(%source, collection = %collection.name, cursors, "scan started");
         Ok(batches)
     }
 

@@ -16,8 +16,8 @@ use tracing::debug;
 use super::fetch::Claim;
 use super::metrics::ScanMetrics;
 use super::reader::{DecodedStream, Reader};
-use super::{Ledger, Scan, TableSpec};
-use crate::error::Result;
+use super::{Ledger, ReadTime, Scan, TableSpec};
+use crate::error::{Error, Result};
 
 /// The state of one run of a scan.
 pub(super) struct ScanStream {
@@ -32,6 +32,7 @@ pub(super) struct ScanStream {
     claim: Option<Claim>,
     /// How many more rows the limit allows.
     rows_wanted: usize,
+    may_leave_snapshot: bool,
 }
 
 impl ScanStream {
@@ -43,6 +44,7 @@ impl ScanStream {
             ledger: Ledger::new(&scan.table, &scan.dataset, &scan.statement),
             ready: VecDeque::new(),
             claim: None,
+            may_leave_snapshot: scan.time.as_ref().is_some_and(ReadTime::may_be_left),
             rows_wanted: scan.limit.unwrap_or(usize::MAX),
             input: Some(Reader::new(scan, context, metrics)?.into_stream()),
         })
@@ -70,13 +72,21 @@ impl ScanStream {
         }
     }
 
+    /// Names the source in an error. A lost snapshot has a cure only if the scan can do without.
+    fn explain(&self, mut error: Error) -> Error {
+        if error.has_lost_snapshot() && !self.may_leave_snapshot {
+            error.curable = None;
+        }
+        error.at(&self.table.dataset)
+    }
+
     /// Accounts for the next raw batch, and makes its rows ready.
     async fn take_batch(&mut self) -> Result<()> {
         let Some(input) = &mut self.input else {
             return Ok(());
         };
         let next = input.try_next().await;
-        let Some(decoded) = next.map_err(|error| error.at(&self.table.dataset))? else {
+        let Some(decoded) = next.map_err(|error| self.explain(error))? else {
             self.input = None;
             return Ok(());
         };
