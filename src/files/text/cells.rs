@@ -128,7 +128,10 @@ impl EncoderFactory for LosslessEncoders {
                 if doubles.values().iter().all(|double| double.is_finite()) {
                     return Ok(None);
                 }
-                Box::new(FloatEncoder(doubles.clone()))
+                Box::new(FloatEncoder {
+                    doubles: doubles.clone(),
+                    is_single: *array.data_type() == DataType::Float32,
+                })
             }
             DataType::Timestamp(TimeUnit::Millisecond, _) => {
                 let write = bare_writer(array, None)
@@ -142,16 +145,21 @@ impl EncoderFactory for LosslessEncoders {
 }
 
 /// Writes NaN and the infinities as strings, since JSON has no numbers for them.
-struct FloatEncoder(Float64Array);
+struct FloatEncoder {
+    doubles: Float64Array,
+    /// Whether they were FLOATs, whose shortest digits are fewer than those of the same double.
+    is_single: bool,
+}
 
 impl Encoder for FloatEncoder {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let double = self.0.value(row);
+        let double = self.doubles.value(row);
         let mut buffer = ryu::Buffer::new();
         let text = match double {
             f64::INFINITY => "\"Infinity\"",
             f64::NEG_INFINITY => "\"-Infinity\"",
             _ if double.is_nan() => "\"NaN\"",
+            _ if self.is_single => buffer.format_finite(double as f32),
             _ => buffer.format_finite(double),
         };
         out.extend_from_slice(text.as_bytes());
