@@ -128,6 +128,7 @@ impl VisitorMut for LongNumbers {
     }
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
+        make_sort_keys_exact(query);
         for column in result_columns(&mut query.body) {
             make_exact(column);
         }
@@ -192,9 +193,7 @@ fn result_columns(body: &mut SetExpr) -> Vec<Vec<&mut Expr>> {
                 }
             }
             SetExpr::Select(select) => {
-                // After a `*`, the positions of the columns are not known.
-                let row = select.projection.iter_mut().map_while(selected_expr);
-                add_row(&mut columns, row);
+                add_select(&mut columns, select);
             }
             SetExpr::Query(query) => pending.push(&mut query.body),
             SetExpr::SetOperation { left, right, .. } => {
@@ -212,6 +211,54 @@ fn add_row<'a>(columns: &mut Vec<Vec<&'a mut Expr>>, row: impl Iterator<Item = &
         match columns.get_mut(position) {
             Some(column) => column.push(expr),
             None => columns.push(vec![expr]),
+        }
+    }
+}
+
+/// Adds the items of `select`, and with each the keys of its GROUP BY that repeat it.
+///
+/// DataFusion finds an item among the keys only if the two are spelt alike.
+fn add_select<'a>(columns: &mut Vec<Vec<&'a mut Expr>>, select: &'a mut ast::Select) {
+    // After a `*`, the positions of the columns are not known.
+    let row: Vec<_> = select
+        .projection
+        .iter_mut()
+        .map_while(selected_expr)
+        .collect();
+    let mut repeats = Vec::new();
+    if let ast::GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+        for key in keys.iter_mut().flat_map(grouping_keys) {
+            if let Some(position) = row.iter().position(|item| **item == *key) {
+                repeats.push((position, key));
+            }
+        }
+    }
+    add_row(columns, row.into_iter());
+    for (position, key) in repeats {
+        columns[position].push(key);
+    }
+}
+
+fn grouping_keys(key: &mut Expr) -> Vec<&mut Expr> {
+    match key {
+        Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+            sets.iter_mut().flatten().collect()
+        }
+        key => vec![key],
+    }
+}
+
+/// Makes the keys of ORDER BY exact that repeat an item of the SELECT, as that item will be.
+fn make_sort_keys_exact(query: &mut ast::Query) {
+    if let SetExpr::Select(select) = &mut *query.body
+        && let Some(order_by) = &mut query.order_by
+        && let ast::OrderByKind::Expressions(keys) = &mut order_by.kind
+    {
+        for key in keys {
+            let mut items = select.projection.iter_mut().map_while(selected_expr);
+            if items.any(|item| *item == key.expr) {
+                make_exact([&mut key.expr]);
+            }
         }
     }
 }
