@@ -21,6 +21,8 @@ mod syntax;
 
 mod schema;
 
+mod functions;
+
 mod decode;
 mod pushdown;
 

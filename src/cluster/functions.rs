@@ -8,8 +8,8 @@ use super::wire::{self, Packed};
 use crate::compat::to_timestamp::ToTimestamp;
 use crate::convert::Convert;
 use crate::error::Result;
+use crate::functions::ObjectIdTime;
 use crate::raw::time::Zone;
-use crate::table::ObjectIdTime;
 
 /// A function that its name alone does not describe, since it holds a time zone or a type.
 #[derive(Serialize, Deserialize)]

@@ -4,9 +4,9 @@
 //! stock context, so it fails on the day that DataFusion is mended, and the file can be deleted.
 //!
 //! Two files are no patch, but walk the plan once for several: [`literals`] before DataFusion
-//! coerces types, and [`times`] after it.
+//! coerces types, and [`times`] after it. The patched functions that pushdown must know are in
+//! [`crate::functions`].
 
-mod date_trunc;
 mod decimal_literals;
 pub(crate) mod digits;
 pub(crate) mod errors;
@@ -19,7 +19,7 @@ mod merge_joins;
 mod negative_zero;
 mod now;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 mod times;
 mod timestamp_literals;
 mod to_char;
@@ -35,7 +35,6 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
 
-use self::date_trunc::DateTrunc;
 use self::file_sizes::FileSizes;
 use self::from_unixtime::FromUnixtimeZone;
 use self::insert_casts::InsertCasts;
@@ -46,6 +45,7 @@ use self::times::CoercedTimes;
 use self::to_timestamp::ToTimestamp;
 use self::types::ColumnTypes;
 use crate::error::Result;
+use crate::functions::DateTrunc;
 use crate::raw::time::Zone;
 use crate::statement::session_zone;
 
@@ -56,6 +56,7 @@ use crate::statement::session_zone;
 /// - `TIMESTAMP` and `now()` are instants in milliseconds, as BSON's dates are, so the year 9999
 ///   fits. `date_trunc`, `to_char` and comparisons with text work that far too.
 /// - Dates, `from_unixtime` and the `to_timestamp` family keep to the time zone.
+/// - `to_char` takes PostgreSQL's patterns, and `date_format` Spark's.
 /// - A literal that is compared with a DECIMAL is compared as a decimal.
 /// - `IN (0)` matches -0.0, as `=` does.
 /// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable)
@@ -77,7 +78,8 @@ use crate::statement::session_zone;
 /// # What the context keeps
 ///
 /// It keeps its id, settings, tables, object stores, rules and functions, apart from `now`,
-/// `date_trunc` and the `to_timestamp` family. A type planner of its own is asked before ours.
+/// `date_trunc`, the `to_timestamp` family, and DataFusion's own `to_char` and `date_format`. A
+/// type planner of its own is asked before ours.
 ///
 /// Call this before any `PREPARE`. DataFusion takes a type planner only in a new state, and has no
 /// way to carry prepared statements over to one. A second call is safe and keeps them, unless
@@ -112,6 +114,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
     for function in ToTimestamp::family(&zone) {
         state.register_udf(Arc::new(function.into()))?;
     }
+    to_char::register(&mut state)?;
 
     for rewrite in rewrites() {
         let present = state.analyzer().function_rewrites();
@@ -126,7 +129,10 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
 
 /// The patches that must see an expression before DataFusion coerces its types.
 fn rewrites() -> Vec<Arc<dyn FunctionRewrite + Send + Sync>> {
-    vec![Arc::new(Comparisons), Arc::new(FromUnixtimeZone)]
+    vec![
+        Arc::new(Comparisons),
+        Arc::new(FromUnixtimeZone),
+    ]
 }
 
 /// Adds `rule` after DataFusion's type coercion, unless it is there already.

@@ -7,19 +7,19 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use super::install;
 
 /// What a test says when DataFusion no longer has the fault that its file patches.
-pub(super) const MENDED: &str =
+pub(crate) const MENDED: &str =
     "DataFusion's behaviour has changed. If it is now right, delete this patch";
 
 /// A table whose column `t` is 2023-02-02 00:00 in Shanghai, in milliseconds.
-pub(super) const MIDNIGHT: &str =
+pub(crate) const MIDNIGHT: &str =
     r#"(SELECT arrow_cast(1675267200000, 'Timestamp(ms, "Asia/Shanghai")') AS t)"#;
 
 /// A table whose column `t` is 9999-06-15 12:00 UTC, which does not fit nanoseconds.
-pub(super) const FAR_FUTURE: &str =
+pub(crate) const FAR_FUTURE: &str =
     r#"(SELECT arrow_cast(253385064000000, 'Timestamp(ms, "UTC")') AS t)"#;
 
 /// What a stock context does with a query.
-pub(super) enum Wrong {
+pub(crate) enum Wrong {
     /// It gives these rows.
     Rows(&'static str),
     /// It fails, with this in its message.
@@ -27,14 +27,14 @@ pub(super) enum Wrong {
 }
 
 /// DataFusion as it comes, in the zone of Shanghai, which is eight hours ahead of UTC.
-pub(super) fn stock() -> SessionContext {
+pub(crate) fn stock() -> SessionContext {
     let mut config = SessionConfig::new().with_target_partitions(2);
     config.options_mut().execution.time_zone = Some("Asia/Shanghai".to_owned());
     SessionContext::new_with_config(config)
 }
 
 /// The same, with the patches.
-pub(super) fn patched() -> SessionContext {
+pub(crate) fn patched() -> SessionContext {
     let context = stock();
     install(&context).unwrap();
     context
@@ -60,7 +60,7 @@ async fn run(context: &SessionContext, script: &str) -> Result<String> {
 }
 
 /// The rows of a script that must succeed.
-pub(super) async fn rows(context: &SessionContext, script: &str) -> String {
+pub(crate) async fn rows(context: &SessionContext, script: &str) -> String {
     match run(context, script).await {
         Ok(rows) => rows,
         Err(error) => panic!("{error}\nin: {script}"),
@@ -68,7 +68,7 @@ pub(super) async fn rows(context: &SessionContext, script: &str) -> String {
 }
 
 /// Asserts that DataFusion still gets `script` wrong, and gets it right with the patches.
-pub(super) async fn assert_patched(script: &str, wrong: Wrong, right: &str) {
+pub(crate) async fn assert_patched(script: &str, wrong: Wrong, right: &str) {
     let outcome = run(&stock(), script).await;
     let still_wrong = match (&outcome, wrong) {
         (Ok(rows), Wrong::Rows(expected)) => rows == expected,

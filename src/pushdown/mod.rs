@@ -40,7 +40,7 @@ use bson::Document;
 use datafusion::logical_expr::Expr;
 
 use self::filter::Filter;
-pub(crate) use self::operand::{OBJECT_ID_TIME, column_of};
+pub(crate) use self::operand::column_of;
 pub(crate) use self::physical::{implied_by, to_logical};
 pub(crate) use self::projection::projection;
 pub(crate) use self::query::all_of;

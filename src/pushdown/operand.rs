@@ -1,16 +1,17 @@
 //! Recognises a column under the casts and functions that leave its order intact.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::Expr;
+use datafusion::functions::datetime::date_trunc::DateTruncFunc;
+use datafusion::functions::datetime::to_char::ToCharFunc;
 use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, ScalarUDF};
 
 use super::Translator;
 use super::time_view::TimeView;
+use crate::functions::{DateTrunc, ObjectIdTime, ToChar, implementation};
 use crate::raw::time::{Period, Zone};
 use crate::schema::Column;
 
-/// The name of the SQL function that gives the time at which an ObjectId was made.
-pub(crate) const OBJECT_ID_TIME: &str = "object_id_time";
 /// The name of the function that DataFusion plans `struct.member` as.
 pub(super) const GET_FIELD: &str = "get_field";
 
@@ -79,30 +80,46 @@ impl Translator<'_> {
         }
     }
 
+    /// The operand that a call is. A function of someone else's is none, whatever its name.
     fn called_operand(&self, call: &ScalarFunction) -> Option<Operand> {
-        match (call.name(), &call.args[..]) {
-            ("to_char", [time, format]) => {
-                let operand = self.operand(time)?;
-                let view = TimeView::formatted(operand.instant_zone()?, text_literal(format)?)?;
-                Some(operand.viewed(view, DataType::Utf8))
+        let function = &*call.func;
+        match &call.args[..] {
+            [id] if implementation::<ObjectIdTime>(function).is_some() => {
+                let mut operand = self.operand(id)?;
+                if operand.time.is_some() || !operand.data_type.is_string() {
+                    return None;
+                }
+                let data_type = function.return_type(&[DataType::Utf8]).ok()?;
+                operand.of_object_id = true;
+                Some(operand.viewed(TimeView::Instant, data_type))
             }
-            ("date_trunc", [period, time]) => {
+            [period, time] if is_date_trunc(function) => {
                 let mut operand = self.operand(time)?;
                 let period = Period::parse(text_literal(period)?)?;
                 operand.time = Some(TimeView::Truncated(operand.instant_zone()?, period));
                 Some(operand)
             }
-            (OBJECT_ID_TIME, [id]) => {
-                let mut operand = self.operand(id)?;
-                if operand.time.is_some() || !operand.data_type.is_string() {
-                    return None;
-                }
-                let data_type = call.func.return_type(&[DataType::Utf8]).ok()?;
-                operand.of_object_id = true;
-                Some(operand.viewed(TimeView::Instant, data_type))
+            [time, pattern] => {
+                let format = strftime_of(function, text_literal(pattern)?)?;
+                let operand = self.operand(time)?;
+                let view = TimeView::formatted(operand.instant_zone()?, &format)?;
+                Some(operand.viewed(view, DataType::Utf8))
             }
             _ => None,
         }
+    }
+}
+
+fn is_date_trunc(function: &ScalarUDF) -> bool {
+    implementation::<DateTrunc>(function).is_some()
+        || implementation::<DateTruncFunc>(function).is_some()
+}
+
+/// The pattern of `strftime` with which `function` prints a time, if it is one that does.
+fn strftime_of(function: &ScalarUDF, pattern: &str) -> Option<String> {
+    match implementation::<ToChar>(function) {
+        Some(ours) => ours.strftime(pattern).ok(),
+        None => implementation::<ToCharFunc>(function).map(|_| pattern.to_owned()),
     }
 }
 

@@ -6,7 +6,9 @@ use bson::{DateTime, Regex, doc};
 use datafusion::common::ScalarValue;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions::datetime::expr_fn::{date_trunc, to_char};
-use datafusion::logical_expr::{Operator, cast, col, lit, not};
+use datafusion::logical_expr::{
+    ColumnarValue, Operator, Volatility, cast, col, create_udf, lit, not,
+};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions as physical;
 
@@ -151,6 +153,22 @@ fn a_function_of_time_becomes_a_span_in_the_zone_of_the_column() {
         ),
         (text("%m%d").eq(lit("0102")), doc! {}),
     ]);
+}
+
+#[test]
+fn a_function_that_only_has_the_name_of_ours_is_not_traced() {
+    let body = Arc::new(
+        |arguments: &[ColumnarValue]| -> datafusion::error::Result<_> { Ok(arguments[1].clone()) },
+    );
+    let namesake = create_udf(
+        "to_char",
+        Vec::new(),
+        DataType::Utf8,
+        Volatility::Immutable,
+        body,
+    );
+    let text = namesake.call(vec![col("t"), lit("%Y")]);
+    assert_usual([(text.eq(lit("1970")), doc! {})]);
 }
 
 #[test]

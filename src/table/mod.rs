@@ -8,7 +8,6 @@ mod factory;
 mod index_rule;
 mod inferred;
 mod insert;
-mod object_id_time;
 mod options;
 mod provider;
 pub(crate) mod scan;
@@ -25,10 +24,10 @@ pub(crate) use self::factory::FILE_TYPE;
 pub use self::factory::MongoTableFactory;
 pub(crate) use self::inferred::DEFAULT_SCHEMA_LIFETIME;
 pub(crate) use self::insert::{CollectionTarget, no_overwrite};
-pub(crate) use self::object_id_time::ObjectIdTime;
 pub(crate) use self::options::{BINDS_OWN_PARAMS, one_document};
 pub use self::provider::MongoTable;
 use crate::error::Result;
+use crate::functions::ObjectIdTime;
 use crate::statement::{Settings, session_zone, with_statement_contexts};
 
 /// Adds to a context of your own what a table cannot do by itself.

@@ -153,6 +153,8 @@ async fn each_form_examines_about_the_rows_that_it_returns() {
             48,
         ),
         ("to_char(ts, '%Y%m%d') = '20230202'", 24),
+        ("to_char(ts, 'YYYYMMDD') = '20230202'", 24),
+        ("date_format(ts, 'yyyy-MM-dd') = '2023-02-02'", 24),
         ("to_char(ts, '%Y-%m') IN ('2023-02')", 28 * 24),
         ("date_trunc('day', ts) = '2023-02-02'", 24),
         ("date_trunc('month', ts) = DATE '2023-02-01'", 28 * 24),

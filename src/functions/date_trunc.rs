@@ -18,7 +18,7 @@ use crate::raw::time::{Period, Zone};
 
 /// DataFusion's `date_trunc`, and for a batch on which that fails, the same in milliseconds.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct DateTrunc {
+pub(crate) struct DateTrunc {
     inner: Arc<ScalarUDF>,
 }
 

@@ -11,7 +11,6 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::pushdown::OBJECT_ID_TIME;
 use crate::raw::time::Zone;
 
 /// The SQL function that reads the time out of an ObjectId's text. Any other text gives NULL.
@@ -33,7 +32,7 @@ impl ObjectIdTime {
 
 impl ScalarUDFImpl for ObjectIdTime {
     fn name(&self) -> &str {
-        OBJECT_ID_TIME
+        "object_id_time"
     }
 
     fn signature(&self) -> &Signature {

@@ -1,0 +1,19 @@
+//! The SQL functions that pushdown sees through.
+//!
+//! It knows each by its Rust type, since a context may have another function of the same name.
+
+mod date_patterns;
+mod date_trunc;
+mod object_id_time;
+mod to_char;
+
+use datafusion::logical_expr::{ScalarUDF, ScalarUDFImpl};
+
+pub(crate) use self::date_trunc::DateTrunc;
+pub(crate) use self::object_id_time::ObjectIdTime;
+pub(crate) use self::to_char::ToChar;
+
+/// The `F` that `function` is, if it is one.
+pub(crate) fn implementation<F: ScalarUDFImpl + 'static>(function: &ScalarUDF) -> Option<&F> {
+    function.inner().downcast_ref::<F>()
+}
