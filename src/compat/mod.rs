@@ -13,6 +13,7 @@ pub(crate) mod errors;
 mod file_sizes;
 mod from_unixtime;
 mod insert_casts;
+mod int96;
 mod literals;
 mod lost_zones;
 mod merge_joins;
@@ -57,6 +58,7 @@ use crate::statement::session_zone;
 ///   fits. `date_trunc`, `to_char` and comparisons with text work that far too.
 /// - Dates, `from_unixtime` and the `to_timestamp` family keep to the time zone.
 /// - `to_char` takes PostgreSQL's patterns, and `date_format` Spark's.
+/// - Parquet's INT96 is read as an instant in microseconds.
 /// - A literal that is compared with a DECIMAL is compared as a decimal.
 /// - `IN (0)` matches -0.0, as `=` does.
 /// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable)
@@ -115,6 +117,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
         state.register_udf(Arc::new(function.into()))?;
     }
     to_char::register(&mut state)?;
+    int96::read_as_instants(state.config_mut().options_mut());
 
     for rewrite in rewrites() {
         let present = state.analyzer().function_rewrites();
