@@ -19,6 +19,7 @@ mod lost_zones;
 mod merge_joins;
 mod negative_zero;
 mod now;
+mod number_casts;
 #[cfg(test)]
 pub(crate) mod testing;
 mod times;
@@ -42,6 +43,7 @@ use self::insert_casts::InsertCasts;
 use self::literals::Comparisons;
 use self::merge_joins::GuardedProjections;
 use self::now::Now;
+use self::number_casts::NumberCasts;
 use self::times::CoercedTimes;
 use self::to_timestamp::ToTimestamp;
 use self::types::ColumnTypes;
@@ -133,6 +135,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
 /// The patches that must see an expression before DataFusion coerces its types.
 fn rewrites() -> Vec<Arc<dyn FunctionRewrite + Send + Sync>> {
     vec![
+        Arc::new(NumberCasts),
         Arc::new(Comparisons),
         Arc::new(FromUnixtimeZone),
     ]
