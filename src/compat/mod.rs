@@ -7,6 +7,7 @@
 //! coerces types, and [`times`] after it. The patched functions that pushdown must know are in
 //! [`crate::functions`].
 
+mod clock_changes;
 mod decimal_literals;
 pub(crate) mod digits;
 pub(crate) mod errors;
@@ -44,7 +45,7 @@ use self::literals::Comparisons;
 use self::merge_joins::GuardedProjections;
 use self::now::Now;
 use self::number_casts::NumberCasts;
-use self::times::CoercedTimes;
+use self::times::{CoercedTimes, RestatedTimes};
 use self::to_timestamp::ToTimestamp;
 use self::types::ColumnTypes;
 use crate::error::Result;
@@ -60,6 +61,7 @@ use crate::statement::session_zone;
 ///   fits. `date_trunc`, `to_char` and comparisons with text work that far too.
 /// - Dates, `from_unixtime` and the `to_timestamp` family keep to the time zone.
 /// - `to_char` takes PostgreSQL's patterns, and `date_format` Spark's.
+/// - A local time that the clocks skip or repeat is an instant, and a number is not cast to one.
 /// - Parquet's INT96 is read as an instant in microseconds.
 /// - A literal that is compared with a DECIMAL is compared as a decimal.
 /// - `IN (0)` matches -0.0, as `=` does.
@@ -119,6 +121,9 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
         state.register_udf(Arc::new(function.into()))?;
     }
     to_char::register(&mut state)?;
+    for function in clock_changes::functions() {
+        state.register_udf(Arc::new(function))?;
+    }
     int96::read_as_instants(state.config_mut().options_mut());
 
     for rewrite in rewrites() {
@@ -129,6 +134,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
     }
     add_analyzer_rule(&mut state, Arc::new(CoercedTimes));
     add_analyzer_rule(&mut state, Arc::new(InsertCasts));
+    add_analyzer_rule(&mut state, Arc::new(RestatedTimes));
     Ok(state)
 }
 

@@ -1,4 +1,4 @@
-//! The one walk over a plan for the patches of the casts that type coercion adds to timestamps.
+//! The walks over a plan for the patches of timestamps that need their types coerced.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
@@ -8,7 +8,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{lost_zones, to_char};
+use super::{clock_changes, lost_zones, to_char};
 
 /// Applies [`lost_zones`] and [`to_char`]. It must run after DataFusion's type coercion.
 #[derive(Debug)]
@@ -20,12 +20,33 @@ impl AnalyzerRule for CoercedTimes {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(mend_node).data()
+        plan.transform_up_with_subqueries(|node| mend_node(node, mend_casts))
+            .data()
+    }
+}
+
+/// Applies [`clock_changes`].
+///
+/// It must run after the patch of `INSERT`, which looks for casts that this one replaces.
+#[derive(Debug)]
+pub(super) struct RestatedTimes;
+
+impl AnalyzerRule for RestatedTimes {
+    fn name(&self) -> &str {
+        "restated_times"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        plan.transform_up_with_subqueries(|node| mend_node(node, restate))
+            .data()
     }
 }
 
 /// Mends the expressions of one node. They keep their names, by which the nodes above know them.
-fn mend_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+fn mend_node(
+    node: LogicalPlan,
+    mend: fn(Expr, &DFSchema) -> Transformed<Expr>,
+) -> Result<Transformed<LogicalPlan>> {
     let schema = if node.inputs().is_empty() {
         node.schema().as_ref().clone()
     } else {
@@ -39,7 +60,13 @@ fn mend_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     })
 }
 
-fn mend(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+fn restate(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let restated =
+        clock_changes::allow_for(&expr, schema);
+    restated.map_or(Transformed::no(expr), Transformed::yes)
+}
+
+fn mend_casts(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let changed = match &mut expr {
         Expr::Cast(cast) => lost_zones::keep_wall_clock(cast, schema),
         Expr::ScalarFunction(call) => to_char::keep_unit(call, schema),

@@ -4,12 +4,14 @@
 
 mod date_patterns;
 mod date_trunc;
+mod in_zone;
 mod object_id_time;
 mod to_char;
 
 use datafusion::logical_expr::{ScalarUDF, ScalarUDFImpl};
 
 pub(crate) use self::date_trunc::DateTrunc;
+pub(crate) use self::in_zone::InZone;
 pub(crate) use self::object_id_time::ObjectIdTime;
 pub(crate) use self::to_char::ToChar;
 

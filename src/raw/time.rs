@@ -90,6 +90,22 @@ impl Zone {
         Some((earliest, latest))
     }
 
+    /// The instant that `wall_clock` stands for in this zone.
+    ///
+    /// A time that the clocks show twice is its first showing. One that they skip is moved on by
+    /// the length of the gap. Either way, a day starts at the instant of its midnight.
+    pub fn instant(&self, wall_clock: i64) -> Option<i64> {
+        let (earliest, latest) = self.instants(wall_clock)?;
+        let is_shown_early = self.wall_clock(earliest)? == wall_clock;
+        Some(if is_shown_early { earliest } else { latest })
+    }
+
+    /// The same as [`Self::instant`], from and to nanoseconds.
+    pub fn instant_in_nanoseconds(&self, wall_clock: i128) -> Option<i128> {
+        let millis = i64::try_from(wall_clock.div_euclid(NANOS_PER_MILLI)).ok()?;
+        Some(wall_clock + i128::from(self.instant(millis)? - millis) * NANOS_PER_MILLI)
+    }
+
     /// Reads ISO 8601 text as nanoseconds since 1970. Text without an offset is in this zone.
     ///
     /// A local time that happens twice or never is `None`, as is text that is not a time.
