@@ -12,6 +12,7 @@ mod decimal_literals;
 pub(crate) mod digits;
 pub(crate) mod errors;
 mod file_sizes;
+mod finer_literals;
 mod from_unixtime;
 mod insert_casts;
 mod int96;

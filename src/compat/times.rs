@@ -8,7 +8,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{clock_changes, lost_zones, to_char};
+use super::{clock_changes, finer_literals, lost_zones, to_char};
 
 /// Applies [`lost_zones`] and [`to_char`]. It must run after DataFusion's type coercion.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ impl AnalyzerRule for CoercedTimes {
     }
 }
 
-/// Applies [`clock_changes`].
+/// Applies [`clock_changes`] and [`finer_literals`].
 ///
 /// It must run after the patch of `INSERT`, which looks for casts that this one replaces.
 #[derive(Debug)]
@@ -62,7 +62,7 @@ fn mend_node(
 
 fn restate(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let restated =
-        clock_changes::allow_for(&expr, schema);
+        clock_changes::allow_for(&expr, schema).or_else(|| finer_literals::restate(&expr, schema));
     restated.map_or(Transformed::no(expr), Transformed::yes)
 }
 
