@@ -9,6 +9,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 
 use super::Location;
+use super::table_formats::LoggedTable;
 use crate::error::{Error, Result, excerpt, refuse};
 
 /// The first bytes of every Parquet file.
@@ -111,6 +112,11 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }
 
+/// The same for a folder. Spark and Hive do read a partition whose column starts with `_`.
+pub(super) fn is_hidden_folder(name: &str) -> bool {
+    is_hidden(name) && !name.contains('=')
+}
+
 /// Whether a file of this name holds a table's rows.
 ///
 /// `None` means that only its content can tell, since Hive writes Parquet with no extension.
@@ -130,10 +136,20 @@ pub(crate) fn is_data_name(name: &str, extension: &str) -> Option<bool> {
 }
 
 /// The data files at any depth below `folder`, in the order of their paths.
+///
+/// A Delta, Iceberg or Hudi table among them is refused.
 pub(crate) async fn data_files(folder: &Location, extension: &str) -> Result<Vec<ObjectMeta>> {
     let mut listing = folder.store.list(Some(&folder.path));
     let mut files = Vec::new();
     while let Some(object) = listing.try_next().await? {
+        if let Some(table) = LoggedTable::of_log_file(&object.location)
+            && !folder
+                .relative(&table.folder)
+                .split('/')
+                .any(is_hidden_folder)
+        {
+            return Err(table.refusal(folder));
+        }
         if is_data_file(folder, &object, extension).await? {
             files.push(object);
         }
@@ -143,9 +159,8 @@ pub(crate) async fn data_files(folder: &Location, extension: &str) -> Result<Vec
 }
 
 async fn is_data_file(folder: &Location, object: &ObjectMeta, extension: &str) -> Result<bool> {
-    // Spark and Hive do read a partition folder whose column starts with an underscore.
     let mut names = folder.relative(&object.location).split('/');
-    if names.any(|name| is_hidden(name) && !name.contains('=')) {
+    if names.any(is_hidden_folder) {
         return Ok(false);
     }
     let name = object.location.filename().unwrap_or_default();

@@ -3,16 +3,20 @@
 
 mod hive;
 mod location;
+mod pattern;
 #[cfg(feature = "cloud")]
 mod stores;
 mod table;
+mod table_formats;
 pub(crate) mod text;
 pub(crate) mod write;
 
 pub(crate) use self::hive::partition_name;
 pub(crate) use self::location::Location;
+pub(crate) use self::pattern::Pattern;
 #[cfg(feature = "cloud")]
 pub(crate) use self::stores::CloudStores;
 pub(crate) use self::table::{COMPRESSION_KEY, add_factories, is_folder, with_bson_types};
 pub use self::table::{FileTable, FileTableBuilder, FileWriter};
+pub(crate) use self::table_formats::refuse_within_table;
 pub use self::text::{TextFormat, column_text};

@@ -23,7 +23,7 @@ use url::Url;
 
 use crate::compat::digits::loses_digits;
 use crate::error::{Error, ErrorKind, Result, unknown};
-use crate::files::{FileTable, Location, is_folder, with_bson_types};
+use crate::files::{FileTable, Location, Pattern, is_folder, refuse_within_table, with_bson_types};
 use crate::source::dump::is_dump_name;
 use crate::statement::session_zone;
 use crate::table::MongoTable;
@@ -126,57 +126,93 @@ async fn table_at(state: &SessionState, path: &str) -> Result<Arc<dyn TableProvi
     ))
 }
 
+/// The files that a path names.
+struct Found {
+    /// What DataFusion is to list for a scan.
+    urls: Vec<ListingTableUrl>,
+    files: Vec<ObjectMeta>,
+}
+
 /// One file, or those that match a pattern, read by DataFusion.
 async fn listing_table(
     state: &SessionState,
     path: &str,
     location: &Location,
 ) -> Result<ListingTable> {
+    let pattern = Pattern::parse(path, location, state.runtime_env())?;
+    let Found { urls, mut files } = match &pattern {
+        Some(pattern) if !pattern.suits_datafusion() => find_by_pattern(pattern).await?,
+        _ => find_by_datafusion(state, path, location).await?,
+    };
+    if files.is_empty() {
+        return Err(Error::new(ErrorKind::NotFound, "no such file"));
+    }
+    let format = format_of(state, path)?;
+    let is_parquet = format.get_ext() == "parquet";
+    if is_parquet {
+        refuse_within_table(pattern.as_ref().map_or(location, |pattern| &pattern.base)).await?;
+    }
+    let options = ListingOptions::new(format.clone()).with_file_extension("");
+    let with_schema = |schema| {
+        let config = ListingTableConfig::new_with_multi_paths(urls.clone());
+        ListingTable::try_new(
+            config
+                .with_listing_options(options.clone())
+                .with_schema(schema),
+        )
+    };
+
+    // An empty file has no columns, and a reader may fail on it.
+    files.retain(|file| file.size > 0);
+    let mut schema = format.infer_schema(state, &location.store, &files).await?;
+    if format.is::<CsvFormat>() {
+        let all_text = with_schema(with_text_columns(&schema, |_| true))?;
+        schema = keep_codes_as_text(state, &all_text, &schema).await?;
+    } else if is_parquet {
+        schema = with_bson_types(&schema, location, &files).await;
+    }
+    Ok(with_schema(schema)?)
+}
+
+async fn find_by_pattern(pattern: &Pattern) -> Result<Found> {
+    let files = pattern.files().await?;
+    let urls = files
+        .iter()
+        .map(|file| pattern.url_of(file))
+        .collect::<Result<_>>()?;
+    Ok(Found { urls, files })
+}
+
+async fn find_by_datafusion(
+    state: &SessionState,
+    path: &str,
+    location: &Location,
+) -> Result<Found> {
     // A file that exists is never a pattern, whatever brackets its name has.
     let file = location.local.as_ref().filter(|path| path.is_file());
     let url = match file.and_then(|path| Url::from_file_path(path).ok()) {
         Some(url) => ListingTableUrl::try_new(url, None)?,
         None => ListingTableUrl::parse(path)?,
     };
-    let first_file = first_file(state, &url, location).await?;
-    let format = format_of(state, path)?;
-    let options = ListingOptions::new(format.clone()).with_file_extension("");
-    let with_schema = |schema| {
-        let config = ListingTableConfig::new(url.clone()).with_listing_options(options.clone());
-        ListingTable::try_new(config.with_schema(schema))
-    };
-
-    let mut schema = options.infer_schema(state, &url).await?;
-    if format.is::<CsvFormat>() {
-        let all_text = with_schema(with_text_columns(&schema, |_| true))?;
-        schema = keep_codes_as_text(state, &all_text, &schema).await?;
-    } else if format.get_ext() == "parquet" {
-        schema = with_bson_types(&schema, location, &[first_file]).await;
-    }
-    Ok(with_schema(schema)?)
-}
-
-async fn first_file(
-    state: &SessionState,
-    url: &ListingTableUrl,
-    location: &Location,
-) -> Result<ObjectMeta> {
-    let first = async {
+    let listing = async {
         url.list_all_files(state, &*location.store, "")
             .await?
-            .try_next()
+            .try_collect::<Vec<_>>()
             .await
     };
-    let no_such_file = || Error::new(ErrorKind::NotFound, "no such file");
-    match first.await {
-        Ok(first) => first.ok_or_else(no_such_file),
+    let files = match listing.await {
+        Ok(files) => files,
         Err(DataFusionError::ObjectStore(cause))
             if matches!(*cause, object_store::Error::NotFound { .. }) =>
         {
-            Err(no_such_file())
+            Vec::new()
         }
-        Err(cause) => Err(cause.into()),
-    }
+        Err(cause) => return Err(cause.into()),
+    };
+    Ok(Found {
+        urls: vec![url],
+        files,
+    })
 }
 
 /// The reader that a path's extension asks for.

@@ -13,7 +13,7 @@ use super::{FileTable, FileTableBuilder};
 use crate::error::{Result, refuse};
 use crate::files::hive::ANY_EXTENSION;
 use crate::files::write::{Format, WRITE_OPTIONS, WriteOptions};
-use crate::files::{Location, TextFormat};
+use crate::files::{Location, Pattern, TextFormat, refuse_within_table};
 use crate::options::{normalise_options, unquoted};
 
 /// The key under which a Parquet table's option `compression` is planned, since DataFusion refuses
@@ -69,10 +69,32 @@ impl TableProviderFactory for FolderFactory {
         {
             let location = Location::parse(text, state.runtime_env())?;
             if is_folder(text, &location) || !command.table_partition_cols.is_empty() {
+                // A folder that is yet to be made may have brackets in its name.
+                if text.contains('*') {
+                    usable_pattern(text, &location, state)?;
+                }
                 return Ok(Arc::new(folder_table(text, command, state).await?));
             }
         }
+        for text in &command.locations {
+            let location = Location::parse(text, state.runtime_env())?;
+            let pattern = usable_pattern(text, &location, state)?;
+            if command.file_type.eq_ignore_ascii_case("parquet") {
+                refuse_within_table(&pattern.map_or(location, |pattern| pattern.base)).await?;
+            }
+        }
         self.stock.create(state, command).await
+    }
+}
+
+/// The pattern that a location is, if any. One for which DataFusion would miss files is refused.
+fn usable_pattern(text: &str, location: &Location, state: &dyn Session) -> Result<Option<Pattern>> {
+    match Pattern::parse(text, location, state.runtime_env())? {
+        Some(pattern) if !pattern.suits_datafusion() => refuse!(
+            "{location}: a LOCATION takes wildcards only in the name of a local file",
+            advice = "give the folder, or query the pattern itself, as in FROM 'logs/**/*.parquet'"
+        ),
+        pattern => Ok(pattern),
     }
 }
 

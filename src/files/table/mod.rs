@@ -33,6 +33,7 @@ pub(crate) use self::factory::{COMPRESSION_KEY, add_factories, is_folder};
 pub(crate) use self::tags::with_bson_types;
 pub use self::writer::FileWriter;
 use super::hive::{ANY_EXTENSION, Folder, steady_data_files};
+use super::refuse_within_table;
 use super::write::{FileWrite, Mode, PartitionColumn, WriteOptions, commit};
 use crate::convert::convert_rows;
 use crate::error::{Result, refuse};
@@ -143,6 +144,7 @@ impl FileTable {
     /// The data files that are there now. The statement keeps the list for its write to check.
     async fn list(&self, statement: &StatementContext) -> Result<Vec<ObjectMeta>> {
         let root = &self.folder.root;
+        refuse_within_table(root).await?;
         if commit::pending(root).await?.is_some() {
             statement.progress.notice(format!(
                 "a commit to {root} is under way or was cut short, so only part of it may show; \

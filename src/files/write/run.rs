@@ -18,6 +18,7 @@ use super::stage::Stage;
 use super::{FileWrite, Mode, Part, parts};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::hive::Existing;
+use crate::files::refuse_within_table;
 use crate::statement::{StatementContext, Written, WrittenPartition};
 
 /// How many partitions have their old rows counted at once.
@@ -118,9 +119,13 @@ impl FileWrite {
         let swaps_root = !self.single_file
             && self.partitioned_by.is_empty()
             && self.options.file_prefix.is_none();
+        let begin = async {
+            refuse_within_table(&root).await?;
+            Stage::begin(root, swaps_root).await
+        };
         let stage = tokio::select! {
             biased;
-            stage = Stage::begin(root, swaps_root) => stage?,
+            stage = begin => stage?,
             error = &mut cancelled => return Err(error),
         };
         let mut files = Files::new(self, &stage.root, &stage.id, 0);
