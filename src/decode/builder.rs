@@ -4,7 +4,7 @@
 //! only the rows that are NULL, and can be cut back when a document is skipped.
 
 use std::ops::Range;
-use std::slice;
+use std::{mem, slice};
 
 use arrow::datatypes::{DataType, FieldRef, Fields};
 
@@ -248,9 +248,11 @@ impl Builder {
     fn convert(&mut self, value: Value<'_>, pass: &mut Pass) -> Result<bool, Stop> {
         match &mut self.values {
             Values::Struct(members) if self.inferred && pass.structs_must_be_whole => {
-                pass.saw_unmapped = false;
+                // The struct around this one must not forget what it has seen so far.
+                let seen_outside = mem::take(&mut pass.saw_unmapped);
                 members.read(self.rows, value.bytes, pass)?;
-                return Ok(!pass.saw_unmapped);
+                let seen_inside = mem::replace(&mut pass.saw_unmapped, seen_outside);
+                return Ok(!seen_inside);
             }
             Values::Struct(members) => members.read(self.rows, value.bytes, pass)?,
             Values::Words { words, .. } => {

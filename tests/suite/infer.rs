@@ -161,6 +161,15 @@ async fn a_value_that_the_sample_did_not_foresee_runs_the_statement_again() {
             "2",
         ),
         (
+            needle(
+                bson!({ "inner": { "x": 1 } }),
+                bson!({ "extra": "kept", "inner": { "x": 1 } }),
+            ),
+            "COPY (SELECT v FROM c) TO '${dir}/v.parquet'; \
+             SELECT max(v['extra']) FROM '${dir}/v.parquet'",
+            "kept",
+        ),
+        (
             needle(1, 0.5),
             "CREATE VIEW w AS SELECT v FROM c; SELECT sum(v) FROM w",
             "11999.5",
