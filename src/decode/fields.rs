@@ -2,6 +2,7 @@
 
 use super::builder::Builder;
 use super::pass::{Pass, Stop};
+use super::rest::is_empty;
 use crate::raw::keys::KeyMap;
 use crate::raw::{Key, Kind, Value};
 
@@ -103,6 +104,7 @@ impl OtherReaders {
             return Ok(());
         };
         if kind == Kind::EmbeddedDocument {
+            pass.saw_unmapped |= is_empty(bytes);
             return paths.below.read(row, bytes, pass);
         }
         // The paths cannot go into this value, so they do not read it.

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 
 use crate::raw::keys::KeyMap;
-use crate::raw::{Key, Kind, MAX_DEPTH, Malformed, Value, write};
+use crate::raw::{Key, Kind, LENGTH_BYTES, MAX_DEPTH, Malformed, Value, write};
 use crate::schema::{Column, map_parts};
 
 /// The parts of a value that columns read, as a tree with the shape of the document.
@@ -80,7 +80,8 @@ impl Mask {
         out: &mut Vec<u8>,
     ) -> Result<bool, Malformed> {
         let has_masked_members = match value.kind {
-            Kind::EmbeddedDocument => true,
+            // An empty document has no members to take out, and is left as a scalar is.
+            Kind::EmbeddedDocument => !is_empty(value.bytes),
             Kind::Array => self.list,
             _ => false,
         };
@@ -140,4 +141,9 @@ impl Mask {
         }
         Ok(any_left)
     }
+}
+
+/// Whether these are the bytes of `{}`: a length and the closing zero.
+pub(super) fn is_empty(document: &[u8]) -> bool {
+    document.len() == LENGTH_BYTES + 1
 }
