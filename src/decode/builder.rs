@@ -140,7 +140,7 @@ impl Values {
         for (position, member) in members.iter().enumerate() {
             let name = member.name();
             let builder = Builder::new(member, format!("{label}.{name}"), inferred, position);
-            router.add(slice::from_ref(name), builder);
+            router.add(slice::from_ref(name), 0, builder);
         }
         Self::Struct(router)
     }

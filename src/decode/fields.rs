@@ -3,8 +3,10 @@
 use super::builder::Builder;
 use super::pass::{Pass, Stop};
 use super::rest::is_empty;
+use crate::raw::json::describe;
 use crate::raw::keys::KeyMap;
 use crate::raw::{Key, Kind, Value};
+use crate::schema::{Kinds, kind_name};
 
 /// The builders that read one level of a document, by the name of the field that they read.
 #[derive(Default)]
@@ -31,11 +33,15 @@ struct DottedPaths {
     below: FieldRouter,
     /// The first of those paths, for messages.
     label: String,
+    /// Whether the field is a struct, of which members are read. It then takes only documents.
+    is_struct: bool,
 }
 
 impl FieldRouter {
     /// Makes `builder` read the value at `path`, which starts at this level.
-    pub fn add(&mut self, path: &[String], builder: Builder) {
+    ///
+    /// The last `member_depth` names of the path are members of structs.
+    pub fn add(&mut self, path: &[String], member_depth: usize, builder: Builder) {
         let Some((name, rest_of_path)) = path.split_first() else {
             return;
         };
@@ -52,8 +58,10 @@ impl FieldRouter {
         let paths = others.paths.get_or_insert_with(|| DottedPaths {
             below: Self::default(),
             label: builder.label.clone(),
+            is_struct: false,
         });
-        paths.below.add(rest_of_path, builder);
+        paths.is_struct |= rest_of_path.len() <= member_depth;
+        paths.below.add(rest_of_path, member_depth, builder);
     }
 
     /// Walks `document`, and puts each field in `row` of the builders that read it.
@@ -115,6 +123,16 @@ impl OtherReaders {
                     "the path {} goes through an array, \
                      which needs a list or STRING column of its own",
                     paths.label
+                )
+            });
+        }
+        if paths.is_struct && !Kinds::NULLS.has(kind) {
+            return pass.misfit(|| {
+                format!(
+                    "the path {} goes through {} ({}), which does not fit a STRUCT",
+                    paths.label,
+                    describe(Value { kind, bytes }),
+                    kind_name(kind)
                 )
             });
         }

@@ -97,10 +97,10 @@ impl Decoder {
         };
         let mut builder = Builder::new(&column.field, label, column.inferred, position);
         match &column.origin {
-            Origin::Path(path) => self.fields.add(&path.0, builder),
+            Origin::Path(path) => self.fields.add(&path.0, column.member_depth, builder),
             Origin::Joined(path, splitter) => {
                 builder.join_with(splitter);
-                self.fields.add(&path.0, builder);
+                self.fields.add(&path.0, 0, builder);
             }
             Origin::Constant(text) => {
                 let mut string = Vec::new();

@@ -42,7 +42,7 @@ use datafusion::logical_expr::Expr;
 use self::filter::Filter;
 pub(crate) use self::operand::column_of;
 pub(crate) use self::physical::{implied_by, to_logical};
-pub(crate) use self::projection::projection;
+pub(crate) use self::projection::{projection, projection_document};
 pub(crate) use self::query::all_of;
 use crate::schema::{Column, Rules};
 

@@ -52,6 +52,9 @@ pub(crate) struct Column {
     pub form: Option<TextForm>,
     /// The type that the mapping gives the items of a joined array, unless they are text.
     pub item_type: Option<DataType>,
+    /// How many names at the end of the path are members of structs. It is 0 for a table's own
+    /// columns: see [`Self::member`].
+    pub member_depth: usize,
 }
 
 impl Column {
@@ -63,6 +66,7 @@ impl Column {
             required: false,
             form: None,
             item_type: None,
+            member_depth: 0,
         }
     }
 
@@ -94,7 +98,10 @@ impl Column {
         };
         let (_, member) = members.find(name)?;
         let origin = Origin::Path(path.join(name));
-        Some(Self::new(member.clone(), origin, self.inferred))
+        Some(Self {
+            member_depth: self.member_depth + 1,
+            ..Self::new(member.clone(), origin, self.inferred)
+        })
     }
 }
 

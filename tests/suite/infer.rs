@@ -302,3 +302,20 @@ async fn a_query_that_matches_nothing_leaves_the_table_its_columns() {
         (0, "Int64".to_owned())
     );
 }
+
+#[tokio::test]
+async fn a_member_is_not_read_from_a_value_that_is_no_document() {
+    // The server sends a small struct whole, and cuts a large one down.
+    for padding in [0, 300] {
+        let usual = bson!({ "geo": { "city": "Lyon" }, "pad": "x".repeat(padding) });
+        let query = "SELECT count(v.geo.city) FROM c";
+        let fixture = Fixture::with(needle(usual.clone(), Bson::Null)).await;
+        assert_eq!(fixture.rows(query).await, ["11999"]);
+
+        let strict = format!("SET dfmongo.reinfer_limit = '1KB'; {query}");
+        for odd in [bson!("1 Main St"), bson!({ "geo": "1 Main St" })] {
+            let fixture = Fixture::with(needle(usual.clone(), odd)).await;
+            assert_has!(fixture.error(&strict).await, "1 Main St", "STRUCT");
+        }
+    }
+}

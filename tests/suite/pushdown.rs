@@ -213,7 +213,7 @@ async fn explain_shows_what_is_sent_and_what_it_cost() {
         plan,
         r#"{"n":{"$eq":7}}"#,
         r#"{"a.y":{"$gt":0}}"#,
-        r#"projection={"_id":1,"a.x":1,"a.y":1,"n":1}"#,
+        r#"projection={"_id":1,"a":1,"n":1}"#,
         "recheck=n = ",
         "fetch=5"
     );

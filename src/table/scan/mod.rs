@@ -32,7 +32,7 @@ pub use self::misfits::MaxErrors;
 pub(crate) use self::time::ReadTime;
 use crate::error::Result;
 use crate::files::Location;
-use crate::pushdown::{Translator, projection};
+use crate::pushdown::{Translator, projection, projection_document};
 use crate::schema::infer::Profile;
 use crate::schema::{Column, OnError, Rules};
 use crate::source::server::Share;
@@ -155,11 +155,7 @@ impl Scan {
         if !small && profiled && self.fraction_read(layout) >= WORTH_PROJECTING_SHARE {
             return None;
         }
-        let mut fields = Document::new();
-        for path in projection(&layout.columns)? {
-            fields.insert(path.to_string(), 1);
-        }
-        Some(fields)
+        projection_document(&layout.columns, &self.table.profile)
     }
 
     /// Whether the server may limit and count. It cannot know which documents would be skipped.
