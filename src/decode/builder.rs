@@ -118,10 +118,17 @@ impl Values {
                 precision,
                 scale,
             },
-            DataType::List(item) => Self::List {
-                offsets: Offsets::new(),
-                items: child(item, format!("{label}[]")),
-            },
+            DataType::List(item) => {
+                let mut items = child(item, format!("{label}[]"));
+                // An inner list takes no lone value, or `[4, 52]` would become `[[4], [52]]`.
+                if matches!(item.data_type(), DataType::List(_)) {
+                    items.takes = Kinds::ARRAY;
+                }
+                Self::List {
+                    offsets: Offsets::new(),
+                    items,
+                }
+            }
             DataType::Map(entries, _) if let Some((key, value)) = map_parts(entries) => Self::Map {
                 offsets: Offsets::new(),
                 keys: child(key, label.to_owned()),

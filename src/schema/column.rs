@@ -15,7 +15,7 @@ use super::{Path, REST};
 /// | `string` | An `_id` that is text |
 /// | `null` | Nothing, since no value was seen |
 /// | `json` | Types that have only a JSON form |
-/// | `any` | JSON that is nested too deeply to become structs |
+/// | `any` | JSON that is nested too deeply or too unevenly to become structs and lists |
 ///
 /// `INSERT` into a collection gives such values their BSON type again.
 pub const BSON_TYPE_KEY: &str = "mongodb.type";

@@ -44,6 +44,7 @@ fn taken_if_inferred(field: &Field) -> Kinds {
 /// The types that the decoder can convert to `data_type`.
 fn taken_if_declared(data_type: &DataType) -> Kinds {
     match data_type {
+        DataType::List(item) if matches!(item.data_type(), DataType::List(_)) => Kinds::ARRAY,
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::List(_) => Kinds::ALL,
         DataType::Float32 | DataType::Float64 | DataType::Decimal128(..) => {
             Kinds::NUMBERS.union(Kinds::TEXT)

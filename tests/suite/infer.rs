@@ -69,7 +69,7 @@ async fn types_widen_without_loss() {
             "TIMESTAMP: 0000-01-01T00:00:00.000Z +292278994-08-17T07:12:55.807Z",
         ),
         (docs!("v": ["a"], "b"), r#"STRING[]: ["a"] ["b"]"#),
-        (docs!("v": [[1], 2], 3), "BIGINT[][]: [[1],[2]] [[3]]"),
+        (docs!("v": [[1], 2], 3), "STRING: [[1],2] 3"),
         (
             docs!("v": [{ "sku": "a", "qty": 2 }, { "qty": 3 }]),
             r#"STRUCT<sku STRING, qty BIGINT>[]: [{"sku":"a","qty":2},{"sku":null,"qty":3}]"#,
@@ -147,6 +147,11 @@ async fn odd_names_match_as_typed() {
 async fn a_value_that_the_sample_did_not_foresee_runs_the_statement_again() {
     for (documents, query, expected) in [
         (needle(1, 0.5), "SELECT sum(v) FROM c", "11999.5"),
+        (
+            needle(bson!([[1, 2]]), bson!([5, 6])),
+            "SELECT v FROM c WHERE _id = 6501",
+            "[5,6]",
+        ),
         (needle(1, "00123"), "SELECT min(v) FROM c", "00123"),
         (needle(MISSING, "x"), "SELECT count(v) FROM c", "1"),
         (needle(Bson::Null, 7), "SELECT sum(v) FROM c", "7"),

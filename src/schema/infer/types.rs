@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::iter::successors;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
@@ -100,6 +101,16 @@ impl Profile {
         }
     }
 
+    /// Whether there are arrays of arrays here, and at some level an array beside another value.
+    ///
+    /// No list type holds those without changing their shape.
+    fn has_arrays_of_different_depths(&self) -> bool {
+        let levels = successors(Some(self), |level| level.items());
+        let mut levels_with_arrays = levels.filter(|level| level.kinds.has(Kind::Array));
+        levels_with_arrays.clone().count() > 1
+            && levels_with_arrays.any(|level| !level.holds_only(Kinds::ARRAY))
+    }
+
     /// Whether the keys of these documents are data, and not the names of a struct's members.
     ///
     /// They are if all look like data, or if there are many and each document has few of them.
@@ -142,7 +153,8 @@ impl<'a> TypeChooser<'a> {
         let kinds = seen.kinds.without(Kinds::NULLS);
         let only = |kind| kinds == Kinds::of(&[kind]);
         self.leaves += 1;
-        if seen.too_deep || (self.leaves > MAX_LEAVES && only(Kind::EmbeddedDocument)) {
+        let is_one_too_many = self.leaves > MAX_LEAVES && only(Kind::EmbeddedDocument);
+        if seen.too_deep || is_one_too_many || seen.has_arrays_of_different_depths() {
             return text_field(name, ANY_TAG);
         }
         if kinds == Kinds::NONE {
