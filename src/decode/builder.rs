@@ -14,6 +14,7 @@ use super::pass::{Pass, Stop};
 use super::scalars;
 use crate::raw::json::{Unwritable, write_text};
 use crate::raw::{Kind, LENGTH_BYTES, Value, is_utf8};
+use crate::schema::infer::Profile;
 use crate::schema::{Kinds, map_parts, takes};
 
 /// The values of a column, or of a struct's member, a list's items, or a map's keys or values.
@@ -171,6 +172,29 @@ impl Builder {
     pub fn join_with(&mut self, text: &str) {
         if let Values::Text { splitter, .. } = &mut self.values {
             *splitter = Some(text.into());
+        }
+    }
+
+    /// Makes a number a misfit wherever `seen` had only text that spells numbers.
+    pub fn watch_for_numbers(&mut self, seen: &Profile) {
+        match &mut self.values {
+            Values::Text { .. } if seen.holds_only_numeric_text() => {
+                self.takes = self.takes.without(Kinds::NUMBERS);
+            }
+            Values::Struct(members) => {
+                for member in members.builders() {
+                    if let Some(seen) = seen.member(member.field.name()) {
+                        member.watch_for_numbers(seen);
+                    }
+                }
+            }
+            // Lone values have a say in the type of the items, and are not counted among them.
+            Values::List { items, .. } if seen.holds_only(Kinds::ARRAY) => {
+                if let Some(seen) = seen.items() {
+                    items.watch_for_numbers(seen);
+                }
+            }
+            _ => {}
         }
     }
 

@@ -31,6 +31,7 @@ use self::rest::Mask;
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::json::describe;
 use crate::raw::{Kind, Value, write};
+use crate::schema::infer::Profile;
 use crate::schema::{Column, OnError, Origin, Rules, schema_of};
 
 /// Turns documents into rows, and hands those over as record batches.
@@ -108,6 +109,26 @@ impl Decoder {
                 self.constants.push(Constant { builder, string });
             }
             Origin::Combine => self.combines.push(builder),
+        }
+    }
+
+    /// Makes a number a misfit in each inferred text column that it would have made numeric.
+    ///
+    /// `columns` are those of [`Self::new`], and `profile` is what they were inferred from. It does
+    /// nothing where a misfit is skipped or nulled, since the number is better kept as text.
+    pub fn watch_for_numbers(&mut self, columns: &[Column], profile: &Profile) {
+        if self.pass.rules.on_error != OnError::Fail {
+            return;
+        }
+        for builder in self.fields.builders() {
+            if let Some(column) = columns.get(builder.position)
+                && column.inferred
+                && let Some(path) = column.path()
+                && !path.is_in_id()
+                && let Some(seen) = profile.at(&path.0)
+            {
+                builder.watch_for_numbers(seen);
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use crate::raw::decimal::{Decimal, POWERS_OF_TEN};
 use crate::raw::json::{JsonStyle, Unwritable, write_text};
 use crate::raw::time::{DAY, NANOS_PER_MILLI, NANOS_PER_SECOND, Zone, nanoseconds_in};
 use crate::raw::{Kind, Malformed, Value, is_utf8, subtype};
-use crate::schema::Kinds;
+use crate::schema::{Kinds, NumericText};
 
 /// A double holds every integer up to this size exactly.
 const MAX_EXACT_INTEGER: u64 = 1 << 53;
@@ -35,6 +35,7 @@ pub(super) fn word(
 ) -> Result<Option<i64>, Malformed> {
     Ok(match data_type {
         DataType::Boolean => Some(value.boolean()?.into()),
+        _ if inferred && value.kind == Kind::String => word_of_numeric_text(value, data_type),
         // Only a column that the user declared as DOUBLE may round an integer.
         DataType::Float64 if inferred && is_integer_beyond_doubles(value) => None,
         DataType::Float64 => double(value).map(|double| double.to_bits() as i64),
@@ -50,6 +51,19 @@ pub(super) fn word(
         DataType::UInt64 => integer::<u64>(value),
         _ => integer::<i64>(value),
     })
+}
+
+/// Text in an inferred BIGINT or DOUBLE column. It fits only if the number that it spells would.
+fn word_of_numeric_text(value: Value<'_>, data_type: &DataType) -> Option<i64> {
+    let text = NumericText::of(value)?;
+    if *data_type == DataType::Int64 {
+        return text.integer();
+    }
+    let is_exact = match text.integer() {
+        Some(integer) => integer.unsigned_abs() <= MAX_EXACT_INTEGER,
+        None => text.kind == Kind::Double,
+    };
+    is_exact.then(|| text.number.to_f64().to_bits() as i64)
 }
 
 #[inline(always)]
@@ -85,7 +99,12 @@ fn exact_number(value: Value<'_>) -> Option<Decimal> {
 /// Only a double may be rounded, and only for a column that the user declared.
 #[inline(always)]
 pub(super) fn decimal(value: Value<'_>, precision: u8, scale: i8, inferred: bool) -> Option<i128> {
-    let (unscaled, exact) = exact_number(value)?.rescale(scale)?;
+    let number = if inferred && value.kind == Kind::String {
+        NumericText::of(value)?.number
+    } else {
+        exact_number(value)?
+    };
+    let (unscaled, exact) = number.rescale(scale)?;
     let may_round = value.kind == Kind::Double && !inferred;
     if !exact && !may_round {
         return None;

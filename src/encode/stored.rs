@@ -17,7 +17,7 @@ use crate::error::{Result, excerpt, refuse};
 use crate::raw::decimal::Decimal;
 use crate::raw::{Kind, subtype, write};
 use crate::schema::infer::Profile;
-use crate::schema::{BSON_TYPE_KEY, Kinds, Rules, TextForm, map_parts, timestamp};
+use crate::schema::{BSON_TYPE_KEY, Kinds, MIXED_TAG, Rules, TextForm, map_parts, timestamp};
 use crate::syntax::parse_value_into;
 
 /// How many characters of a value a message quotes.
@@ -164,7 +164,7 @@ impl Destination<'_> {
     /// What the query's text was read from, if it comes from an inferred column that saw a value.
     fn source_form(self) -> Option<TextForm> {
         match self.source?.metadata().get(BSON_TYPE_KEY)?.as_str() {
-            "null" => None,
+            "null" | MIXED_TAG => None,
             tag => Some(TextForm::of_tag(tag)),
         }
     }

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Path, REST};
 
-/// The key of the field metadata in which an inferred text column says what it was read from.
+/// The key of the field metadata in which an inferred column says what it was read from.
 ///
 /// | Value | The column holds |
 /// |---|---|
 /// | `objectId`, `uuid` | The text of values of that type |
 /// | `string` | An `_id` that is text |
 /// | `null` | Nothing, since no value was seen |
+/// | `mixed` | Numbers among other text or, if it is numeric, some that were stored as text |
 /// | `json` | Types that have only a JSON form |
 /// | `any` | JSON that is nested too deeply or too unevenly to become structs and lists |
 ///
@@ -24,6 +25,8 @@ pub const BSON_TYPE_KEY: &str = "mongodb.type";
 pub(super) const NULL_TAG: &str = "null";
 /// The value under [`BSON_TYPE_KEY`] of a column that holds any value as JSON.
 pub(super) const ANY_TAG: &str = "any";
+/// The value under [`BSON_TYPE_KEY`] of a column that was read from numbers and other values.
+pub(crate) const MIXED_TAG: &str = "mixed";
 
 /// Where a column's values come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,4 +150,10 @@ pub(crate) fn tagged(field: Field, tag: &str) -> Field {
     let mut metadata = field.metadata().clone();
     metadata.insert(BSON_TYPE_KEY.to_owned(), tag.to_owned());
     field.with_metadata(metadata)
+}
+
+/// Whether inference saw numbers in `field`, and other values too.
+pub(crate) fn is_mixed(field: &Field) -> bool {
+    let tag = field.metadata().get(BSON_TYPE_KEY);
+    tag.is_some_and(|tag| tag == MIXED_TAG)
 }

@@ -47,6 +47,7 @@ impl Kinds {
     pub const INTEGERS: Self = Self::of(&[Kind::Int32, Kind::Int64]);
     pub const NUMBERS: Self = Self::INTEGERS.union(Self::of(&[Kind::Double, Kind::Decimal128]));
     pub const TEXT: Self = Self::of(&[Kind::String, Kind::Symbol]);
+    pub const STRING: Self = Self::of(&[Kind::String]);
     pub const ARRAY: Self = Self::of(&[Kind::Array]);
     pub const DOCUMENT: Self = Self::of(&[Kind::EmbeddedDocument]);
 

@@ -25,6 +25,11 @@ impl Path {
         Self(names)
     }
 
+    /// Whether this is the document's `_id`, or a part of it.
+    pub fn is_in_id(&self) -> bool {
+        self.0.first().is_some_and(|name| name == "_id")
+    }
+
     /// The value at this path, if `document` has one.
     pub fn value_in<'a>(&self, document: Value<'a>) -> Option<Value<'a>> {
         self.0

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::column::{ANY_TAG, NULL_TAG};
-use super::{BSON_TYPE_KEY, Kinds, map_parts};
+use super::{BSON_TYPE_KEY, Kinds, is_mixed, map_parts};
 use crate::error::{Result, refuse};
 use crate::raw::Kind;
 
@@ -26,7 +26,7 @@ pub(crate) fn takes(field: &Field, inferred: bool) -> Kinds {
 
 /// The types for which inference would have chosen the same column type, had it seen them.
 fn taken_if_inferred(field: &Field) -> Kinds {
-    match field.data_type() {
+    let kinds = match field.data_type() {
         DataType::Utf8 => match field.metadata().get(BSON_TYPE_KEY).map(String::as_str) {
             Some(NULL_TAG) => Kinds::NONE,
             Some(ANY_TAG) => Kinds::ALL,
@@ -38,6 +38,11 @@ fn taken_if_inferred(field: &Field) -> Kinds {
         DataType::Timestamp(..) => Kinds::of(&[Kind::DateTime]),
         DataType::Binary => Kinds::of(&[Kind::Binary]),
         other => taken_if_declared(other),
+    };
+    if is_mixed(field) {
+        kinds.union(Kinds::STRING)
+    } else {
+        kinds
     }
 }
 

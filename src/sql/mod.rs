@@ -11,6 +11,7 @@ mod dialect;
 mod information_schema;
 mod insert;
 mod insert_by_name;
+mod mixed;
 mod params;
 mod partitions;
 mod paths;
@@ -37,6 +38,7 @@ pub use self::script::Statement;
 pub(crate) use self::script::parse;
 pub(crate) use self::warehouse::{Declared, folder_under};
 use crate::error::{Curable, Error, Result, refuse};
+use crate::statement::StatementContext;
 
 /// What `SHOW DATABASES` means. DataFusion has no such statement.
 const SHOW_DATABASES: &str = "SELECT DISTINCT table_catalog, table_schema \
@@ -146,8 +148,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Has DataFusion plan a statement.
+    /// Has DataFusion plan a statement, and checks what it has made of the names.
     async fn plan_as_it_is(&self, statement: Parsed) -> Result<LogicalPlan> {
+        let plan = self.plan_unchecked(statement).await?;
+        mixed::notice_mixed_columns(&plan, &StatementContext::of(self.state.config()).progress)?;
+        Ok(plan)
+    }
+
+    async fn plan_unchecked(&self, statement: Parsed) -> Result<LogicalPlan> {
         let names = self.state.resolve_table_references(&statement)?;
         let needs_listing = information_schema::needs_listing(&statement);
         let error = match self.state.statement_to_plan(statement).await {

@@ -152,6 +152,13 @@ async fn a_value_that_the_sample_did_not_foresee_runs_the_statement_again() {
             "SELECT v FROM c WHERE _id = 6501",
             "[5,6]",
         ),
+        (needle(9, "10"), "SELECT max(v) FROM c", "10"),
+        (needle("999.93", 2551.86), "SELECT max(v) FROM c", "2551.86"),
+        (
+            needle(bson!([{ "n": "9" }]), bson!([{ "n": 10 }])),
+            "SELECT max(v[1]['n']) FROM c",
+            "10",
+        ),
         (needle(1, "00123"), "SELECT min(v) FROM c", "00123"),
         (needle(MISSING, "x"), "SELECT count(v) FROM c", "1"),
         (needle(Bson::Null, 7), "SELECT sum(v) FROM c", "7"),
@@ -322,5 +329,29 @@ async fn a_member_is_not_read_from_a_value_that_is_no_document() {
             let fixture = Fixture::with(needle(usual.clone(), odd)).await;
             assert_has!(fixture.error(&strict).await, "1 Main St", "STRUCT");
         }
+    }
+}
+
+#[tokio::test]
+async fn numbers_that_are_ordered_as_text_get_a_notice() {
+    let fixture = Fixture::with([
+        doc! { "_id": 1, "v": 999, "s": { "v": 999 } },
+        doc! { "_id": 2, "v": "n/a", "s": { "v": "n/a" } },
+    ])
+    .await;
+    for (query, notices) in [
+        ("SELECT max(v) FROM c", 1),
+        ("SELECT _id FROM c ORDER BY v", 1),
+        ("SELECT _id FROM c WHERE s.v > '5'", 1),
+        (
+            "SELECT rank() OVER (ORDER BY w) FROM (SELECT v AS w FROM c)",
+            1,
+        ),
+        ("SELECT v FROM c WHERE v = 'n/a' ORDER BY _id", 0),
+        ("SELECT max(TRY_CAST(v AS DOUBLE)) FROM c", 0),
+    ] {
+        let given = fixture.run(query).await.report.notices;
+        let as_text = given.iter().filter(|notice| notice.contains("as text"));
+        assert_eq!(as_text.count(), notices, "{query}");
     }
 }

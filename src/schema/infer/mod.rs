@@ -13,7 +13,7 @@ use self::numbers::NumberRange;
 use crate::error::Result;
 use crate::raw::keys::KeyMap;
 use crate::raw::{Batch, Key, Kind, Malformed, Value, utf8};
-use crate::schema::{Kinds, Path};
+use crate::schema::{Kinds, NumericText, Path};
 
 /// Values deeper than this are kept as JSON text, since Parquet readers and the SQL parser give
 /// up on much deeper types.
@@ -40,7 +40,10 @@ pub(crate) struct Profile {
     pub kinds: Kinds,
     /// How many of the values were documents.
     documents: u64,
+    /// The range of the numbers, with those that are stored as text.
     numbers: NumberRange,
+    /// The types of number that the strings spell, and `String` once there is one that spells none.
+    spelled: Kinds,
     /// Which of [`PLAIN_BINARY`], [`UUID`] and [`OTHER_BINARY`] were seen.
     binaries: u8,
     /// Whether there was a document or an array at [`MAX_DEPTH`], whose members are not counted.
@@ -73,6 +76,7 @@ impl Profile {
             Kind::Int32 | Kind::Int64 => self.numbers.see_integer(value.as_i64().unwrap_or(0)),
             Kind::Double => self.numbers.see_double(value.f64()),
             Kind::Decimal128 => self.numbers.see_decimal(value.decimal()),
+            Kind::String if !self.spelled.has(Kind::String) => self.see_text(value),
             Kind::Binary => {
                 self.binaries |= match value.binary()? {
                     (0, _) => PLAIN_BINARY,
@@ -84,6 +88,19 @@ impl Profile {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Counts a string, while all so far have been numbers.
+    fn see_text(&mut self, value: Value<'_>) {
+        let Some(text) = NumericText::of(value) else {
+            self.spelled.add(Kind::String);
+            return;
+        };
+        self.spelled.add(text.kind);
+        match text.integer() {
+            Some(integer) => self.numbers.see_integer(integer),
+            None => self.numbers.see_decimal(Ok(text.number)),
+        }
     }
 
     /// Counts the items of an array, or the fields of a document.
@@ -133,6 +150,7 @@ impl Profile {
         self.documents += other.documents;
         self.kinds = self.kinds.union(other.kinds);
         self.numbers.merge(other.numbers);
+        self.spelled = self.spelled.union(other.spelled);
         self.binaries |= other.binaries;
         self.too_deep |= other.too_deep;
         for (name, field) in other.fields.iter() {

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field};
 use super::{MAX_MEMBERS, OTHER_BINARY, PLAIN_BINARY, Profile, UUID};
 use crate::raw::Kind;
 use crate::raw::time::Zone;
-use crate::schema::column::{ANY_TAG, NULL_TAG};
+use crate::schema::column::{ANY_TAG, MIXED_TAG, NULL_TAG};
 use crate::schema::{Column, Kinds, Path, REST, TextForm, map_type, tagged, timestamp};
 
 /// With more top-level keys than this, only those in at least one document of twenty get columns.
@@ -42,6 +42,7 @@ impl Profile {
         let mut columns = Vec::new();
         for (name, seen) in self.column_fields() {
             if kept.contains(name) {
+                chooser.in_id = name == "_id";
                 columns.push(Column::named(Arc::new(chooser.field(name, seen)), true));
             }
         }
@@ -72,13 +73,21 @@ impl Profile {
     /// The field that holds the values at `path`. It has no name.
     pub fn field_at(&self, path: &Path, zone: &Zone) -> Field {
         let unseen = Self::default();
-        TypeChooser::new(zone).field("", self.at(&path.0).unwrap_or(&unseen))
+        let mut chooser = TypeChooser::new(zone);
+        chooser.in_id = path.is_in_id();
+        chooser.field("", self.at(&path.0).unwrap_or(&unseen))
     }
 
     /// Whether there were values other than null, and all were of these kinds.
     pub fn holds_only(&self, kinds: Kinds) -> bool {
         let seen = self.kinds.without(Kinds::NULLS);
         seen != Kinds::NONE && seen.within(kinds)
+    }
+
+    /// Whether all values were text that spells a number, so that a true number would make this a
+    /// numeric column.
+    pub fn holds_only_numeric_text(&self) -> bool {
+        self.holds_only(Kinds::STRING) && !self.spelled.has(Kind::String)
     }
 
     /// What the text of these values stands for, if that is the same for all.
@@ -142,11 +151,17 @@ struct TypeChooser<'a> {
     zone: &'a Zone,
     /// The number of fields that have been given a type.
     leaves: usize,
+    /// Whether the field is `_id` or lies in it. There `1` and `"1"` are different keys.
+    in_id: bool,
 }
 
 impl<'a> TypeChooser<'a> {
     fn new(zone: &'a Zone) -> Self {
-        Self { zone, leaves: 0 }
+        Self {
+            zone,
+            leaves: 0,
+            in_id: false,
+        }
     }
 
     fn field(&mut self, name: &str, seen: &Profile) -> Field {
@@ -170,8 +185,8 @@ impl<'a> TypeChooser<'a> {
             DataType::Boolean
         } else if only(Kind::DateTime) {
             timestamp(self.zone)
-        } else if kinds.within(Kinds::NUMBERS) {
-            seen.numbers.data_type(kinds)
+        } else if kinds.intersection(Kinds::NUMBERS) != Kinds::NONE {
+            return self.with_numbers(name, seen);
         } else {
             match seen.text_form() {
                 // Plain text is tagged only in an `_id`, where it could be taken for an ObjectId.
@@ -181,6 +196,25 @@ impl<'a> TypeChooser<'a> {
             }
         };
         Field::new(name, data_type, true)
+    }
+
+    /// The field of a path that held numbers. It is numeric if all other values spell numbers.
+    fn with_numbers(&self, name: &str, seen: &Profile) -> Field {
+        let stored = seen.kinds.without(Kinds::NULLS);
+        let meant = if self.in_id {
+            stored
+        } else {
+            stored.without(Kinds::STRING).union(seen.spelled)
+        };
+        if !meant.within(Kinds::NUMBERS) {
+            return text_field(name, MIXED_TAG);
+        }
+        let field = Field::new(name, seen.numbers.data_type(meant), true);
+        if stored.has(Kind::String) || field.data_type().is_string() {
+            tagged(field, MIXED_TAG)
+        } else {
+            field
+        }
     }
 
     /// The type of a path that held arrays. A value there that is no array counts as an item.

@@ -93,7 +93,9 @@ impl Layout {
 
     pub fn decoder(&self) -> Decoder {
         let keep_rejects = self.table.rejects.is_some();
-        Decoder::new(&self.columns, &self.table.rules, keep_rejects)
+        let mut decoder = Decoder::new(&self.columns, &self.table.rules, keep_rejects);
+        decoder.watch_for_numbers(&self.columns, &self.table.profile);
+        decoder
     }
 
     /// Turns a raw batch into batches of the output, each of at most `batch_rows` rows.
