@@ -12,6 +12,7 @@ mod information_schema;
 mod insert;
 mod insert_by_name;
 mod mixed;
+mod outer_names;
 mod params;
 mod partitions;
 mod paths;
@@ -32,6 +33,7 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, Statement as Sql};
 use futures::future::BoxFuture;
 
+use self::outer_names::BareNames;
 pub(crate) use self::paths::WithFiles;
 use self::prepare::Preparing;
 pub use self::script::Statement;
@@ -150,7 +152,9 @@ impl<'a> Planner<'a> {
 
     /// Has DataFusion plan a statement, and checks what it has made of the names.
     async fn plan_as_it_is(&self, statement: Parsed) -> Result<LogicalPlan> {
+        let bare_names = sql_in(&statement).map(BareNames::of).unwrap_or_default();
         let plan = self.plan_unchecked(statement).await?;
+        bare_names.check(&plan)?;
         mixed::notice_mixed_columns(&plan, &StatementContext::of(self.state.config()).progress)?;
         Ok(plan)
     }
@@ -182,6 +186,15 @@ fn changes_rows(sql: &Sql) -> bool {
         sql,
         Sql::Insert(_) | Sql::Delete(_) | Sql::Update(_) | Sql::Merge(_) | Sql::Truncate(_)
     )
+}
+
+/// The SQL of a statement, or of the one that it explains.
+fn sql_in(statement: &Parsed) -> Option<&Sql> {
+    match statement {
+        Parsed::Statement(sql) => Some(sql),
+        Parsed::Explain(explain) => sql_in(&explain.statement),
+        _ => None,
+    }
 }
 
 fn parsed(sql: Sql) -> Parsed {

@@ -143,6 +143,13 @@ impl MongoTable {
         !self.evidence.whole
     }
 
+    /// Whether documents may have a field `name` that inference has given no column.
+    pub(crate) fn may_hide(&self, name: &str) -> bool {
+        self.has_inferred_columns()
+            && self.spec.schema.column_with_name(name).is_none()
+            && (self.is_sampled() || self.spec.profile.member(name).is_some())
+    }
+
     /// The same table, inferred from every document, or `None` if that means reading more than
     /// `most_bytes`.
     ///

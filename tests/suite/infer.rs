@@ -355,3 +355,30 @@ async fn numbers_that_are_ordered_as_text_get_a_notice() {
         assert_eq!(as_text.count(), notices, "{query}");
     }
 }
+
+#[tokio::test]
+async fn a_name_binds_to_the_outer_query_only_if_no_document_has_it() {
+    let fixture = Fixture::with(needle(MISSING, 3)).await;
+    let query = |condition: &str| {
+        format!(
+            "SELECT count(*) FROM (SELECT 6501 AS id, 1 AS v) o \
+             WHERE EXISTS (SELECT 1 FROM c WHERE {condition})"
+        )
+    };
+    for (condition, is_inferred_again) in [
+        ("c._id = o.id AND v = 3", true),
+        ("_id = id", true),
+        ("_id = o.id AND o.v = 1", false),
+    ] {
+        let outcome = fixture.run(&query(condition)).await;
+        assert_eq!(lines(&outcome.batches), ["1"], "{condition}");
+        let notices = outcome.report.notices;
+        assert_eq!(!notices.is_empty(), is_inferred_again, "{condition}");
+    }
+    let strict = format!("SET dfmongo.reinfer_limit = '1KB'; {}", query("_id = id"));
+    assert_has!(
+        fixture.error(&strict).await,
+        "id may be a field of c",
+        "t.id"
+    );
+}
