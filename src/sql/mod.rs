@@ -17,6 +17,7 @@ mod params;
 mod partitions;
 mod paths;
 mod prepare;
+mod replace;
 mod script;
 mod star;
 mod tables;
@@ -152,6 +153,9 @@ impl<'a> Planner<'a> {
 
     /// Has DataFusion plan a statement, and checks what it has made of the names.
     async fn plan_as_it_is(&self, statement: Parsed) -> Result<LogicalPlan> {
+        if let Some(probe) = sql_in(&statement).and_then(replace::with_replaced_names_read) {
+            self.plan_unchecked(parsed(probe)).await?;
+        }
         let bare_names = sql_in(&statement).map(BareNames::of).unwrap_or_default();
         let plan = self.plan_unchecked(statement).await?;
         bare_names.check(&plan)?;

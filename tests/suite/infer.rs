@@ -382,3 +382,11 @@ async fn a_name_binds_to_the_outer_query_only_if_no_document_has_it() {
         "t.id"
     );
 }
+
+#[tokio::test]
+async fn replace_masks_a_field_that_the_sample_lacks() {
+    let fixture = Fixture::with(needle(MISSING, "1234")).await;
+    let script = "COPY (SELECT * REPLACE ('***' AS v) FROM c) TO '${dir}/o.parquet'; \
+                  SELECT v, _rest FROM '${dir}/o.parquet' WHERE _id = 6501";
+    assert_eq!(fixture.rows(script).await, ["***|NULL"]);
+}
