@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 
 use super::scan::TableSpec;
 use super::{MongoTable, TableBuilder};
@@ -145,7 +145,7 @@ impl TableBuilder {
             (Some(schema), None) => schema
                 .fields()
                 .iter()
-                .map(|field| Column::named(field.clone(), false))
+                .map(|field| listed_column(field, profile))
                 .collect(),
         };
         check_declared(&columns, zone)?;
@@ -160,6 +160,20 @@ impl TableBuilder {
             columns.pop();
         }
         columns
+    }
+}
+
+/// A column of a list that has no mapping. A name with dots is a path, unless a field has it.
+fn listed_column(field: &FieldRef, profile: &Profile) -> Column {
+    let name = field.name();
+    let path = Path(name.split('.').map(str::to_owned).collect());
+    let is_path = path.0.len() > 1
+        && !path.0.iter().any(String::is_empty)
+        && profile.spelling_of(&Path::field(name)).is_none();
+    if is_path {
+        Column::new(field.clone(), Origin::Path(path), false)
+    } else {
+        Column::named(field.clone(), false)
     }
 }
 
