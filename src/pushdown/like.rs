@@ -5,7 +5,7 @@ use std::mem;
 use bson::Regex;
 
 use super::condition::other_than;
-use super::selection::{Branch, Selection};
+use super::selection::{Branch, Clause, Selection};
 use super::text::{OBJECT_IDS, TextColumn, object_ids_between};
 use crate::schema::Kinds;
 use crate::syntax::escape_regex;
@@ -31,8 +31,8 @@ pub(super) fn literal_runs(pattern: &str) -> Vec<String> {
 
 /// The values whose text could match the pattern that has these `runs`.
 ///
-/// It asks only for the prefix and the longest other run, since a regular expression with every
-/// wildcard in it could backtrack without end.
+/// It asks for the prefix and the longest other run, each with an expression of its own. One with a
+/// wildcard in it would backtrack, and the server takes text that needs too many steps as no match.
 pub(super) fn selection(runs: &[String], any_case: bool, column: TextColumn) -> Option<Selection> {
     // The server's case folding is relied on only for ASCII, since it may know another version
     // of Unicode. Any other letter counts as a wildcard.
@@ -42,8 +42,19 @@ pub(super) fn selection(runs: &[String], any_case: bool, column: TextColumn) -> 
         .map(|run| run.chars().take(MAX_RUN_CHARACTERS).collect::<String>());
     let mut prefix = runs.next()?;
     let longest = runs.max_by_key(String::len).unwrap_or_default();
-    let regex = regex(&prefix, &longest, any_case)?;
-    let mut branches = vec![Branch::new(Kinds::TEXT, "$regex", regex)];
+    let mut clauses: Vec<Clause> = Vec::new();
+    for (anchor, run) in [("^", &prefix), ("", &longest)] {
+        if !run.is_empty() {
+            clauses.push(("$regex", regex(anchor, run, any_case)?.into()));
+        }
+    }
+    if clauses.is_empty() {
+        return None;
+    }
+    let mut branches = vec![Branch {
+        class: Kinds::TEXT,
+        clauses,
+    }];
 
     if any_case {
         prefix = prefix.to_lowercase();
@@ -60,22 +71,10 @@ fn has_case(c: char) -> bool {
     c.is_lowercase() || c.is_uppercase() || c.to_lowercase().ne(c.to_uppercase())
 }
 
-/// Matches the text that starts with `prefix` and holds `later` after it, unless both are empty.
-fn regex(prefix: &str, later: &str, any_case: bool) -> Option<Regex> {
-    let mut options = String::new();
-    if any_case {
-        options.push('i');
-    }
-    let pattern = match (prefix, later) {
-        ("", "") => return None,
-        ("", _) => escape_regex(later),
-        (_, "") => format!("^{}", escape_regex(prefix)),
-        _ => {
-            // A wildcard matches a line break too.
-            options.push('s');
-            format!("^{}.*{}", escape_regex(prefix), escape_regex(later))
-        }
-    };
+/// Matches the text that holds `run`, at its start if `anchor` is `^`.
+fn regex(anchor: &str, run: &str, any_case: bool) -> Option<Regex> {
+    let pattern = format!("{anchor}{}", escape_regex(run));
+    let options = String::from(if any_case { "i" } else { "" });
     Some(Regex {
         pattern: pattern.try_into().ok()?,
         options: options.try_into().ok()?,

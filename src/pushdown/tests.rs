@@ -116,7 +116,10 @@ fn text_is_sought_as_each_value_that_could_give_it() {
         (col("s").eq(lit("7")), doc! { "s": { "$in": ["7", 7_i64] } }),
         (
             col("s").like(lit("x.%y_zz")),
-            doc! { "s": { "$regex": regex(r"^x\..*zz", "s") } },
+            doc! { "$and": [
+                { "s": { "$regex": regex(r"^x\.", "") } },
+                { "s": { "$regex": regex("zz", "") } },
+            ] },
         ),
         (
             col("s").ilike(lit("ABé%")),

@@ -265,3 +265,21 @@ async fn a_list_too_long_for_a_command_is_sent_as_a_range() {
         ["1"]
     );
 }
+
+#[tokio::test]
+async fn like_finds_a_run_anywhere_in_a_long_text() {
+    let filler = "e".repeat(1_000_000);
+    let fixture = Fixture::with([
+        doc! { "_id": 1, "s": format!("<p> error {filler}") },
+        doc! { "_id": 2, "s": format!("<p> {filler} error") },
+        doc! { "_id": 3, "s": format!("<p> {filler}") },
+    ])
+    .await;
+    for condition in [
+        "s LIKE '<p>%error%'",
+        "s ILIKE '<P>%ERROR%'",
+        "s LIKE '%error%'",
+    ] {
+        assert_eq!(fixture.ids("", condition).await, "1 2", "{condition}");
+    }
+}
