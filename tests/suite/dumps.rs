@@ -251,3 +251,26 @@ async fn files_are_read_over_http() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_dumped_time_series_is_refused_by_name() {
+    let fixture = Fixture::with([]).await;
+    let buckets = bson([doc! { "_id": 1, "control": { "version": 2 }, "data": {} }]);
+    let metadata = br#"{"collectionName": "weather", "type": "timeseries", "options": {}}"#;
+    fixture.write("a.metadata.json", metadata);
+    fixture.write("b.metadata.json.gz", gzip(metadata));
+    for (name, content) in [
+        ("a.bson", buckets.clone()),
+        ("system.buckets.a.bson", buckets.clone()),
+        ("b.bson.gz", gzip(&buckets)),
+    ] {
+        fixture.write(name, content);
+        let error = fixture.error(&declared(name, "")).await;
+        assert_has!(error, "weather is a time series", "mongoexport");
+    }
+
+    fixture.write("c.metadata.json", r#"{"type": "collection"}"#);
+    fixture.write("c.bson", buckets);
+    let script = declared("c.bson", "") + "SELECT _id FROM t";
+    assert_eq!(fixture.rows(&script).await, ["1"]);
+}

@@ -3,6 +3,7 @@
 mod bson;
 mod folder;
 mod json;
+mod metadata;
 mod name;
 
 use bytes::Bytes;
@@ -57,7 +58,7 @@ pub(crate) struct Dump {
 
 impl Dump {
     pub async fn open(location: Location) -> Result<Self> {
-        let Some(DumpName { format, gzip, .. }) = DumpName::parse(location.name()) else {
+        let Some(DumpName { stem, format, gzip }) = DumpName::parse(location.name()) else {
             refuse!(
                 "{location} is not a MongoDB URI or a dump (.bson or .json, gzipped or not)",
                 advice = "for a mongodump folder, add the option collection"
@@ -71,6 +72,9 @@ impl Dump {
             }
             Err(cause) => return Err(Error::from(cause).at(&location)),
         };
+        if format == Format::Bson {
+            metadata::refuse_time_series(&location, stem).await?;
+        }
         debug!(%location, bytes = meta.size, ?format, gzip, "opened a dump");
         Ok(Self {
             location,
