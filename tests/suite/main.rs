@@ -19,6 +19,7 @@ mod indexes;
 mod infer;
 mod inserts;
 mod jobs;
+mod leaves;
 mod library;
 mod mapping;
 mod outside_data;
