@@ -1,7 +1,7 @@
 //! Keeps a name in a subquery from binding to the outer query only because a sample lacks it.
 //!
-//! In `EXISTS (SELECT 1 FROM rare WHERE code = 3)`, `code` is the outer query's column unless `rare`
-//! has one. Only all of the documents of `rare` can tell.
+//! In `EXISTS (SELECT 1 FROM rare WHERE code = 3)`, `code` is the outer query's column unless
+//! `rare` has one. Only all of the documents of `rare` can tell.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
