@@ -153,7 +153,9 @@ impl<'a> Planner<'a> {
 
     /// Has DataFusion plan a statement, and checks what it has made of the names.
     async fn plan_as_it_is(&self, statement: Parsed) -> Result<LogicalPlan> {
-        if let Some(probe) = sql_in(&statement).and_then(replace::with_replaced_names_read) {
+        if let Some(sql) = sql_in(&statement)
+            && let Some(probe) = replace::with_replaced_names_read(sql)?
+        {
             self.plan_unchecked(parsed(probe)).await?;
         }
         let bare_names = sql_in(&statement).map(BareNames::of).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Makes `* REPLACE (... AS name)` fail if there is no column `name`.
 //!
 //! DataFusion passes over such an item, so a mask on `Email` lets every `email` through, and one on
-//! a field that the sample lacks leaves that field in `_rest`.
+//! a field that the sample lacks leaves that field in `_rest`. It passes over `* ILIKE` too.
 
 use std::ops::ControlFlow;
 
@@ -10,17 +10,25 @@ use datafusion::sql::sqlparser::ast::{
     Statement as Sql, VisitMut, VisitorMut,
 };
 
+use crate::error::{Result, refuse};
+
 /// A statement that can be planned only if each name that `sql` replaces is a column.
 ///
 /// It has a further item `name AS name` for each. DataFusion plans them all, and uses the first
 /// for a column, so nothing else changes. It is `None` if `sql` replaces nothing.
-pub(super) fn with_replaced_names_read(sql: &Sql) -> Option<Sql> {
+pub(super) fn with_replaced_names_read(sql: &Sql) -> Result<Option<Sql>> {
     let mut probe = sql.clone();
     let mut reader = NameReader { has_added: false };
-    let _ = probe.visit(&mut reader);
-    reader.has_added.then_some(probe)
+    if probe.visit(&mut reader).is_break() {
+        refuse!(
+            "* ILIKE is not supported",
+            advice = "list the columns, or leave some out with * EXCEPT (...)"
+        );
+    }
+    Ok(reader.has_added.then_some(probe))
 }
 
+/// Adds the further items. It breaks off at a `* ILIKE`.
 struct NameReader {
     has_added: bool,
 }
@@ -42,6 +50,9 @@ impl VisitorMut for NameReader {
                 }
                 _ => continue,
             };
+            if options.opt_ilike.is_some() {
+                return ControlFlow::Break(());
+            }
             let Some(replace) = &mut options.opt_replace else {
                 continue;
             };
