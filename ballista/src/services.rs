@@ -51,6 +51,9 @@ fn scheduler_state(config: SessionConfig, ours: &SessionState) -> Result<Session
     for function in ours.scalar_functions().values() {
         state.register_udf(function.clone())?;
     }
+    for function in ours.aggregate_functions().values() {
+        state.register_udaf(function.clone())?;
+    }
     Ok(SessionStateBuilder::new_from_existing(state)
         .with_runtime_env(ours.runtime_env().clone())
         .build())
@@ -64,6 +67,9 @@ pub fn executor_config(session: Arc<Session>) -> ExecutorProcessConfig {
     functions
         .scalar_functions
         .extend(state.scalar_functions().clone());
+    functions
+        .aggregate_functions
+        .extend(state.aggregate_functions().clone());
     ExecutorProcessConfig {
         override_logical_codec: Some(codec.clone()),
         override_physical_codec: Some(codec),

@@ -7,6 +7,7 @@
 //! coerces types, and [`times`] after it. The patched functions that pushdown must know are in
 //! [`crate::functions`].
 
+mod arithmetic;
 mod clock_changes;
 mod decimal_literals;
 pub(crate) mod digits;
@@ -22,6 +23,7 @@ mod merge_joins;
 mod negative_zero;
 mod now;
 mod number_casts;
+mod sum;
 #[cfg(test)]
 pub(crate) mod testing;
 mod times;
@@ -30,6 +32,7 @@ mod to_char;
 pub(crate) mod to_timestamp;
 mod types;
 pub(crate) mod views;
+mod walk;
 
 use std::sync::Arc;
 
@@ -39,6 +42,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionContext;
 
+use self::arithmetic::{Checked, CheckedArithmetic};
 use self::file_sizes::FileSizes;
 use self::from_unixtime::FromUnixtimeZone;
 use self::insert_casts::InsertCasts;
@@ -46,6 +50,7 @@ use self::literals::Comparisons;
 use self::merge_joins::GuardedProjections;
 use self::now::Now;
 use self::number_casts::NumberCasts;
+use self::sum::CheckedSum;
 use self::times::{CoercedTimes, RestatedTimes};
 use self::to_timestamp::ToTimestamp;
 use self::types::ColumnTypes;
@@ -68,6 +73,7 @@ use crate::statement::session_zone;
 /// - `IN (0)` matches -0.0, as `=` does.
 /// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable)
 ///   converts without loss, so 3.7 is not cut to 3.
+/// - Integer `+`, `-` and `*`, and `sum`, fail on overflow and do not wrap around.
 /// - `BINARY` and `MAP(STRING, type)` are column types.
 /// - A sort-merge join keeps its condition, and a join knows that a small CSV file is small.
 ///
@@ -84,7 +90,7 @@ use crate::statement::session_zone;
 ///
 /// # What the context keeps
 ///
-/// It keeps its id, settings, tables, object stores, rules and functions, apart from `now`,
+/// It keeps its id, settings, tables, object stores, rules and functions, apart from `now`, `sum`,
 /// `date_trunc`, the `to_timestamp` family, and DataFusion's own `to_char` and `date_format`. A
 /// type planner of its own is asked before ours.
 ///
@@ -126,6 +132,10 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
         state.register_udf(Arc::new(function))?;
     }
     int96::read_as_instants(state.config_mut().options_mut());
+    for function in Checked::family() {
+        state.register_udf(Arc::new(function.into()))?;
+    }
+    state.register_udaf(Arc::new(CheckedSum::default().into()))?;
 
     for rewrite in rewrites() {
         let present = state.analyzer().function_rewrites();
@@ -136,6 +146,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
     add_analyzer_rule(&mut state, Arc::new(CoercedTimes));
     add_analyzer_rule(&mut state, Arc::new(InsertCasts));
     add_analyzer_rule(&mut state, Arc::new(RestatedTimes));
+    add_analyzer_rule(&mut state, Arc::new(CheckedArithmetic));
     Ok(state)
 }
 

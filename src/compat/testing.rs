@@ -78,3 +78,10 @@ pub(crate) async fn assert_patched(script: &str, wrong: Wrong, right: &str) {
     assert_eq!(rows(&patched(), script).await, right, "{script}");
     assert!(still_wrong, "{MENDED}.\n{script}\ngave {outcome:?}");
 }
+
+/// Asserts that DataFusion still gives `wrong` rows, and fails with `message` with the patches.
+pub(super) async fn assert_patched_to_fail(script: &str, wrong: &str, message: &str) {
+    let error = run(&patched(), script).await.expect_err(script).to_string();
+    assert!(error.contains(message), "{error}\nin: {script}");
+    assert_eq!(rows(&stock(), script).await, wrong, "{MENDED}.\n{script}");
+}

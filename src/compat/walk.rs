@@ -1,0 +1,34 @@
+//! Changes the expressions of a plan's node, for the patches that run after type coercion.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+/// Mends the expressions of one node. They keep their names, by which the nodes above know them.
+pub(super) fn mend_expressions(
+    node: LogicalPlan,
+    mend: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let schema = if node.inputs().is_empty() {
+        node.schema().as_ref().clone()
+    } else {
+        merge_schema(&node.inputs())
+    };
+    let names = NamePreserver::new(&node);
+    node.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(mend(expr, &schema)?.update_data(|expr| name.restore(expr)))
+    })
+}
+
+/// The same, with `mend` applied to every part of each expression, from the leaves up.
+pub(super) fn mend_each_expression(
+    node: LogicalPlan,
+    mend: impl Fn(Expr, &DFSchema) -> Transformed<Expr>,
+) -> Result<Transformed<LogicalPlan>> {
+    mend_expressions(node, |expr, schema| {
+        expr.transform_up(|part| Ok(mend(part, schema)))
+    })
+}
