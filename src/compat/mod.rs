@@ -23,6 +23,7 @@ mod merge_joins;
 mod negative_zero;
 mod now;
 mod number_casts;
+pub(crate) mod set_operations;
 mod sum;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -100,10 +101,12 @@ use crate::statement::session_zone;
 ///
 /// # What needs a `Session`
 ///
-/// DataFusion has no hook for two patches, so only [`Session`](crate::Session) applies them:
+/// DataFusion has no hook for three patches, so only [`Session`](crate::Session) applies them:
 ///
 /// - A number with more digits than a double holds is rounded as the syntax tree is planned.
 ///   Without a session, write `CAST('9999999.4999999999' AS DECIMAL(17,10))`.
+/// - `EXCEPT ALL` and `INTERSECT ALL` do not count the copies of a row. Without a session, add
+///   `row_number() OVER (PARTITION BY` every column`)` to both sides.
 /// - `CREATE VIEW` coerces types before any rule runs, so the literals in a view, and its
 ///   `from_unixtime`, are not patched. A view from `DataFrame::into_view` is.
 ///

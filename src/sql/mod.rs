@@ -40,6 +40,7 @@ use self::prepare::Preparing;
 pub use self::script::Statement;
 pub(crate) use self::script::parse;
 pub(crate) use self::warehouse::{Declared, folder_under};
+use crate::compat::set_operations::count_copies;
 use crate::error::{Curable, Error, Result, refuse};
 use crate::statement::StatementContext;
 
@@ -169,8 +170,8 @@ impl<'a> Planner<'a> {
         let names = self.state.resolve_table_references(&statement)?;
         let needs_listing = information_schema::needs_listing(&statement);
         let error = match self.state.statement_to_plan(statement).await {
-            Ok(plan) if needs_listing => return self.with_listed_tables(plan).await,
-            Ok(plan) => return Ok(plan),
+            Ok(plan) if needs_listing => return self.with_listed_tables(count_copies(plan)?).await,
+            Ok(plan) => return Ok(count_copies(plan)?),
             Err(cause) => Error::from(cause),
         };
         let defaults = &self.state.config_options().catalog;
