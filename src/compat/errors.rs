@@ -81,6 +81,12 @@ fn translate(root: &DataFusionError) -> Error {
         {
             sql_error("a dot cannot follow a subscript").advise("write items[1]['sku']")
         }
+        DataFusionError::NotImplemented(message) if is_unplanned_subquery(message) => {
+            sql_error("a subquery of this shape, or in this place, is not supported").advise(
+                "correlate it by = in its WHERE, keep IN and EXISTS in WHERE or HAVING, or write \
+                 a join",
+            )
+        }
         _ => sql_error(&syntax_message(root)),
     }
 }
@@ -123,6 +129,14 @@ fn unknown_table(message: &str) -> Option<Error> {
         .strip_prefix("table '")?
         .rsplit_once("' not found")?;
     Some(sql_error(message).curable(Curable::UnknownTable(name.to_owned())))
+}
+
+/// Matches a subquery that DataFusion could not turn into a join.
+fn is_unplanned_subquery(message: &str) -> bool {
+    let kinds = ["Exists(", "InSubquery(", "ScalarSubquery("];
+    message
+        .strip_prefix("Physical plan does not support logical expression ")
+        .is_some_and(|expr| kinds.iter().any(|kind| expr.starts_with(kind)))
 }
 
 /// Matches a call of a function with arguments of the wrong types.

@@ -24,6 +24,7 @@ mod negative_zero;
 mod now;
 mod number_casts;
 pub(crate) mod set_operations;
+mod subqueries;
 mod sum;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -51,6 +52,7 @@ use self::literals::Comparisons;
 use self::merge_joins::GuardedProjections;
 use self::now::Now;
 use self::number_casts::NumberCasts;
+use self::subqueries::Subqueries;
 use self::sum::CheckedSum;
 use self::times::{CoercedTimes, RestatedTimes};
 use self::to_timestamp::ToTimestamp;
@@ -75,6 +77,7 @@ use crate::statement::session_zone;
 /// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable)
 ///   converts without loss, so 3.7 is not cut to 3.
 /// - Integer `+`, `-` and `*`, and `sum`, fail on overflow and do not wrap around.
+/// - `NOT IN` heeds NULLs, and a correlated subquery gives the right rows or is refused.
 /// - `BINARY` and `MAP(STRING, type)` are column types.
 /// - A sort-merge join keeps its condition, and a join knows that a small CSV file is small.
 ///
@@ -149,6 +152,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
     add_analyzer_rule(&mut state, Arc::new(CoercedTimes));
     add_analyzer_rule(&mut state, Arc::new(InsertCasts));
     add_analyzer_rule(&mut state, Arc::new(RestatedTimes));
+    add_analyzer_rule(&mut state, Arc::new(Subqueries));
     add_analyzer_rule(&mut state, Arc::new(CheckedArithmetic));
     Ok(state)
 }
