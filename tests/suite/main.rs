@@ -7,6 +7,7 @@ mod process;
 mod proxy;
 mod replica;
 
+mod agreement;
 mod catalog;
 mod command;
 mod commits;
