@@ -1,13 +1,12 @@
 //! The walks over a plan for the patches of timestamps that need their types coerced.
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::walk::mend_each_expression;
 use super::{clock_changes, finer_literals, lost_zones, to_char};
 
 /// Applies [`lost_zones`] and [`to_char`]. It must run after DataFusion's type coercion.
@@ -20,7 +19,7 @@ impl AnalyzerRule for CoercedTimes {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|node| mend_node(node, mend_casts))
+        plan.transform_up_with_subqueries(|node| mend_each_expression(node, mend_casts))
             .data()
     }
 }
@@ -37,27 +36,9 @@ impl AnalyzerRule for RestatedTimes {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|node| mend_node(node, restate))
+        plan.transform_up_with_subqueries(|node| mend_each_expression(node, restate))
             .data()
     }
-}
-
-/// Mends the expressions of one node. They keep their names, by which the nodes above know them.
-fn mend_node(
-    node: LogicalPlan,
-    mend: fn(Expr, &DFSchema) -> Transformed<Expr>,
-) -> Result<Transformed<LogicalPlan>> {
-    let schema = if node.inputs().is_empty() {
-        node.schema().as_ref().clone()
-    } else {
-        merge_schema(&node.inputs())
-    };
-    let names = NamePreserver::new(&node);
-    node.map_expressions(|expr| {
-        let name = names.save(&expr);
-        let mended = expr.transform_up(|expr| Ok(mend(expr, &schema)))?;
-        Ok(mended.update_data(|expr| name.restore(expr)))
-    })
 }
 
 fn restate(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
