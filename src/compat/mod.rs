@@ -23,6 +23,7 @@ mod merge_joins;
 mod negative_zero;
 mod now;
 mod number_casts;
+pub(crate) mod prepared;
 pub(crate) mod set_operations;
 mod subqueries;
 mod sum;
@@ -104,7 +105,7 @@ use crate::statement::session_zone;
 ///
 /// # What needs a `Session`
 ///
-/// DataFusion has no hook for three patches, so only [`Session`](crate::Session) applies them:
+/// DataFusion has no hook for four patches, so only [`Session`](crate::Session) applies them:
 ///
 /// - A number with more digits than a double holds is rounded as the syntax tree is planned.
 ///   Without a session, write `CAST('9999999.4999999999' AS DECIMAL(17,10))`.
@@ -112,6 +113,8 @@ use crate::statement::session_zone;
 ///   `row_number() OVER (PARTITION BY` every column`)` to both sides.
 /// - `CREATE VIEW` coerces types before any rule runs, so the literals in a view, and its
 ///   `from_unixtime`, are not patched. A view from `DataFrame::into_view` is.
+/// - `PREPARE` optimizes a plan before any rule runs, so its subqueries and the arithmetic on its
+///   constants are not patched.
 ///
 /// # Errors
 ///

@@ -9,6 +9,7 @@ use datafusion::sql::parser::Statement as Parsed;
 use futures::TryStreamExt;
 
 use super::Session;
+use crate::compat::prepared;
 use crate::error::{Error, Result, refuse};
 use crate::files::write::FileTarget;
 use crate::statement::StatementContext;
@@ -67,6 +68,14 @@ impl Session {
                     drop.name
                 )
             }
+            LogicalPlan::Statement(
+                PlanStatement::Prepare(_)
+                | PlanStatement::Execute(_)
+                | PlanStatement::Deallocate(_),
+            ) => self
+                .prepared
+                .get_or_init(|| prepared::store_for(state))
+                .clone(),
             LogicalPlan::Statement(_)
             | LogicalPlan::Ddl(DdlStatement::CreateFunction(_) | DdlStatement::DropFunction(_)) => {
                 self.context.clone()

@@ -12,7 +12,7 @@ mod rerun;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -51,6 +51,8 @@ pub struct Session {
     /// No other session has the engine, so closing this one closes it.
     owns_engine: bool,
     context: SessionContext,
+    /// Holds the prepared statements, once there has been one.
+    prepared: OnceLock<SessionContext>,
     /// The writes of this session.
     writes: WriteTracker,
 }
@@ -78,6 +80,7 @@ impl Session {
             engine,
             owns_engine,
             context,
+            prepared: OnceLock::new(),
             writes: WriteTracker::default(),
         }
     }
