@@ -8,6 +8,7 @@ mod chains;
 mod copy;
 mod create;
 mod dialect;
+mod hidden;
 mod information_schema;
 mod insert;
 mod insert_by_name;
@@ -34,6 +35,7 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, Statement as Sql};
 use futures::future::BoxFuture;
 
+use self::hidden::HiddenNames;
 use self::outer_names::BareNames;
 pub(crate) use self::paths::WithFiles;
 use self::prepare::Preparing;
@@ -160,10 +162,11 @@ impl<'a> Planner<'a> {
             self.plan_unchecked(parsed(probe)).await?;
         }
         let bare_names = sql_in(&statement).map(BareNames::of).unwrap_or_default();
+        let hidden_names = sql_in(&statement).map(HiddenNames::of).unwrap_or_default();
         let plan = self.plan_unchecked(statement).await?;
         bare_names.check(&plan)?;
         mixed::notice_mixed_columns(&plan, &StatementContext::of(self.state.config()).progress)?;
-        Ok(plan)
+        hidden_names.take_out_of_rest(plan)
     }
 
     async fn plan_unchecked(&self, statement: Parsed) -> Result<LogicalPlan> {

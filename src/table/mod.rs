@@ -27,14 +27,15 @@ pub(crate) use self::insert::{CollectionTarget, no_overwrite};
 pub(crate) use self::options::{BINDS_OWN_PARAMS, one_document};
 pub use self::provider::MongoTable;
 use crate::error::Result;
-use crate::functions::ObjectIdTime;
+use crate::functions::{ObjectIdTime, RestWithout};
 use crate::statement::{Settings, session_zone, with_statement_contexts};
 
 /// Adds to a context of your own what a table cannot do by itself.
 ///
-/// That is `STORED AS MONGODB`, the function `object_id_time`, the settings `dfmongo.*`, the rule
-/// that answers `ORDER BY ... LIMIT`, `min` and `max` through an index, and the guard of an
-/// overwrite that reads its own table. [`install`](crate::install) adds our patches of DataFusion.
+/// That is `STORED AS MONGODB`, the functions `object_id_time` and `rest_without`, the settings
+/// `dfmongo.*`, the rule that answers `ORDER BY ... LIMIT`, `min` and `max` through an index, and
+/// the guard of an overwrite that reads its own table. [`install`](crate::install) adds our patches
+/// of DataFusion.
 ///
 /// ```
 /// # use datafusion_mongodb::{MongoTableFactory, datafusion::prelude::SessionContext};
@@ -54,6 +55,7 @@ pub fn register(context: &SessionContext, factory: MongoTableFactory) -> Result<
         .insert(FILE_TYPE.to_owned(), Arc::new(factory));
     *context.state_ref().write() = state;
     context.register_udf(ObjectIdTime::new(&zone).into());
+    context.register_udf(RestWithout::new().into());
     context.add_optimizer_rule(Arc::new(index_rule::IndexRule));
     Ok(())
 }
