@@ -91,6 +91,9 @@ impl<'a> Planner<'a> {
             } if changes_rows(statement) => {
                 self.plan_prepared_write(name, data_types, statement).await
             }
+            Sql::Prepare { data_types, .. } if data_types.is_empty() => {
+                self.plan_untyped_prepare(sql).await
+            }
             Sql::CreateTable(create) => self.plan_create_table(create).await,
             Sql::CreateView(_) => self.plan_view(sql.clone()).await,
             Sql::AlterTable(alter) => {

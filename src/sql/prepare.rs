@@ -1,4 +1,4 @@
-//! `PREPARE name AS INSERT ...`.
+//! `PREPARE`, in which a parameter has only the type that it is declared with.
 
 use std::sync::Arc;
 
@@ -16,10 +16,21 @@ pub(super) struct Preparing {
 }
 
 impl Planner<'_> {
+    /// Prepares a query whose parameters have no declared types, so that each keeps its value's.
+    ///
+    /// DataFusion would give `$1` in `qty * $1` the type of `qty`, and so cut 1.5 to 1.
+    pub(super) async fn plan_untyped_prepare(&self, prepare: &Sql) -> Result<LogicalPlan> {
+        let mut plan = self.plan_as_it_is(parsed(prepare.clone())).await?;
+        if let LogicalPlan::Statement(PlanStatement::Prepare(prepared)) = &mut plan {
+            prepared.fields.clear();
+        }
+        Ok(plan)
+    }
+
     /// Prepares the same plan that the write would have by itself.
     ///
     /// DataFusion would give a parameter the type of the column that it fills, and so cut 3.7 to 3
-    /// before our conversion saw it. Here a parameter has only the type that it is declared with.
+    /// before our conversion saw it.
     pub(super) async fn plan_prepared_write(
         &self,
         name: &ast::Ident,
