@@ -39,10 +39,19 @@ pub async fn initiate(name: &str, ports: &[u16], mut config: Document) -> Client
             members.push(doc! { "_id": id, "host": format!("127.0.0.1:{port}") });
         }
         config.extend(doc! { "_id": name, "members": members });
-        // This may fail because another test is doing the same.
-        let command = doc! { "replSetInitiate": config };
-        admin.run_command(command).await.ok();
-        eventually("a primary", is_primary).await;
+        // These fail if another test is doing the same, or if a member is not ready yet. The
+        // first member must stand for election, since any other could win one.
+        let commands = [
+            doc! { "replSetInitiate": config },
+            doc! { "replSetStepUp": 1 },
+        ];
+        eventually("a primary", async || {
+            for command in &commands {
+                admin.run_command(command.clone()).await.ok();
+            }
+            is_primary().await
+        })
+        .await;
     }
     client
 }
