@@ -168,7 +168,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_day_later_may_be_a_time_that_is_skipped() {
-        let sql = format!("SELECT arrow_cast(1678519800000, {NEW_YORK}) + INTERVAL '1 day'");
+        let sql = format!(
+            "CREATE TABLE times AS SELECT arrow_cast(1678519800000, {NEW_YORK}) AS t; \
+             SELECT t + INTERVAL '1 day' FROM times"
+        );
         let wrong = Wrong::Error("out of range");
         assert_patched(&sql, wrong, "2023-03-12T03:30:00-04:00").await;
     }
