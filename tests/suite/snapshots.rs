@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::assert_has;
 use crate::fixture::{Fixture, eventually, initiate, lines, table};
 use crate::process::Server;
+use crate::replica::Pair;
 
 const DOCUMENTS: i32 = 3000;
 const MATCHING: Range<i32> = 0..1000;
@@ -471,4 +472,34 @@ async fn a_chunk_that_moves_under_a_read_of_secondaries_loses_no_document() {
     for scan in scans {
         scan.assert_gives(0..DOCUMENTS).await;
     }
+}
+
+/// A secondary would drop a chunk that moved under the copy's cursor, so it must not be asked.
+#[tokio::test]
+#[ignore = "slow: scripts/test --all"]
+async fn replicate_copies_a_sharded_source_from_its_primaries() {
+    let (servers, mut source) = sharded_with_a_secondary().await;
+    source.uri += "&readPreference=secondaryPreferred";
+    let uri = format!("mongodb://{}/?directConnection=true", servers[1].address());
+    let secondary = Client::with_uri_str(uri).await.unwrap().database("admin");
+    let documents_returned = async || {
+        let status = secondary
+            .run_command(doc! { "serverStatus": 1 })
+            .await
+            .unwrap();
+        let metrics = status.get_document("metrics").unwrap();
+        let documents = metrics.get_document("document").unwrap();
+        documents.get_i64("returned").unwrap()
+    };
+    let pair = Pair {
+        source,
+        ..Pair::with([]).await
+    };
+
+    let before = documents_returned().await;
+    pair.catch_up(&[]);
+    // It holds 2,000 of the documents, and may have served a few of the cluster's own.
+    assert!(documents_returned().await - before < 1000);
+    let copied = pair.target.collection().count_documents(doc! {}).await;
+    assert_eq!(copied.unwrap(), DOCUMENTS as u64);
 }
