@@ -15,6 +15,7 @@ pub(crate) mod errors;
 mod file_sizes;
 mod finer_literals;
 mod from_unixtime;
+mod in_lists;
 mod insert_casts;
 mod int96;
 mod literals;
@@ -24,6 +25,7 @@ mod negative_zero;
 mod now;
 mod number_casts;
 pub(crate) mod prepared;
+mod same_names;
 pub(crate) mod set_operations;
 mod subqueries;
 mod sum;
@@ -48,11 +50,13 @@ use datafusion::prelude::SessionContext;
 use self::arithmetic::{Checked, CheckedArithmetic};
 use self::file_sizes::FileSizes;
 use self::from_unixtime::FromUnixtimeZone;
+use self::in_lists::InLists;
 use self::insert_casts::InsertCasts;
 use self::literals::Comparisons;
 use self::merge_joins::GuardedProjections;
 use self::now::Now;
 use self::number_casts::NumberCasts;
+use self::same_names::GuardedFilters;
 use self::subqueries::Subqueries;
 use self::sum::CheckedSum;
 use self::times::{CoercedTimes, RestatedTimes};
@@ -74,7 +78,8 @@ use crate::statement::session_zone;
 /// - A local time that the clocks skip or repeat is an instant, and a number is not cast to one.
 /// - Parquet's INT96 is read as an instant in microseconds.
 /// - A literal that is compared with a DECIMAL is compared as a decimal.
-/// - `IN (0)` matches -0.0, as `=` does.
+/// - `IN (0)` matches -0.0, as `=` does. Two `IN` lists of one operand heed NULLs.
+/// - A filter above a join keeps to the side that it names, where both have a column of that name.
 /// - `INSERT` into a [`MongoTable`](crate::MongoTable) or a [`FileTable`](crate::FileTable)
 ///   converts without loss, so 3.7 is not cut to 3.
 /// - Integer `+`, `-` and `*`, and `sum`, fail on overflow and do not wrap around.
@@ -156,6 +161,7 @@ pub(crate) fn patch(state: SessionState) -> Result<SessionState> {
     add_analyzer_rule(&mut state, Arc::new(InsertCasts));
     add_analyzer_rule(&mut state, Arc::new(RestatedTimes));
     add_analyzer_rule(&mut state, Arc::new(Subqueries));
+    add_analyzer_rule(&mut state, Arc::new(InLists));
     add_analyzer_rule(&mut state, Arc::new(CheckedArithmetic));
     Ok(state)
 }
@@ -190,6 +196,7 @@ fn with_planners(state: SessionState, zone: &Zone) -> SessionState {
     }
     if !has_rules {
         GuardedProjections::install(&mut rules);
+        GuardedFilters::install(&mut rules);
         rules.insert(0, Arc::new(FileSizes));
     }
     builder
